@@ -42,6 +42,7 @@ fn check(alloc: &Alloc, service: &Registration, state: &CheckState) -> Check {
         task: crate::text_or_empty(service.task.as_deref()),
         service: service.name.clone(),
         mode: if state.on_update == OnUpdate::Ignore { CheckMode::Readiness } else { CheckMode::Healthiness },
+        on_update: state.on_update,
         status: match state.health {
             Health::Passing => CheckStatus::Success,
             Health::Pending => CheckStatus::Pending,

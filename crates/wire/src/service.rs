@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use drover_model::alloc::service::Health;
+use drover_model::job::OnUpdate;
 use drover_model::{AllocId, Index, NodeId};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -99,6 +100,9 @@ pub struct Check {
     pub task: String,
     pub service: String,
     pub mode: CheckMode,
+    /// Finer than `Mode`, which does not say whether a warning holds up a deployment.
+    #[serde(default)]
+    pub on_update: OnUpdate,
     pub status: CheckStatus,
     /// Finer than `Status`, which has no warning.
     #[serde(default)]

@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::support::jobspec::{IDLE, job, task};
+use crate::support::http::WebServer;
+use crate::support::jobspec::{IDLE, check, http_check, job, nomad_service, task};
 use crate::support::{Cluster, Output, until};
 
 const QUICK: &str = "update { min_healthy_time = \"100ms\" }";
@@ -95,6 +96,36 @@ fn a_restart_takes_one_batch_at_a_time_and_only_the_tasks_that_it_names() {
 
     cluster.job_command("restart -reschedule -no-shutdown-delay -batch-size 2 j").ok();
     assert!(ids().iter().all(|id| !before.contains(id)));
+}
+
+#[test]
+fn a_restart_goes_on_only_once_the_checks_of_a_batch_pass_again() {
+    let cluster = Cluster::single("");
+    let web = WebServer::new(200);
+    let update = "update {\n min_healthy_time = \"100ms\"\n healthy_deadline = \"5s\"\n max_parallel = 2\n}";
+    let starts = task("t", &format!("echo $NOMAD_ALLOC_INDEX >> @DIR@/starts; {IDLE}"), "");
+    let blocks = [update, "count = 2", &nomad_service("api", web.port, &http_check("")), &starts];
+    cluster.write("j.hcl", &job("service", &blocks));
+    cluster.job_command("run j.hcl").ok();
+    cluster.job_command("restart j").ok();
+    assert_eq!(cluster.live().get("/v1/service/api").as_array().unwrap().len(), 2);
+
+    web.set(503);
+    cluster.write("starts", "");
+    let words = ["`healthy_deadline` of 5s", "of service \"api\" is failing", "stopped after batch 1 of 2"];
+    cluster.job_command("restart -on-error fail j").assert_exit(1, &words);
+    cluster.job_command("restart -on-error fail -reschedule j").assert_exit(1, &words);
+    assert_eq!(cluster.read("starts"), "0\n0\n");
+}
+
+#[test]
+fn a_restart_of_one_task_waits_for_a_new_result_of_its_groups_check() {
+    let cluster = Cluster::single("");
+    let script = "command = \"/bin/sh\"\n args = [\"-c\", \"echo >> @DIR@/probes\"]\n task = \"other\"";
+    let web = task("web", &format!("trap 'rm @DIR@/probes; exit' INT; {IDLE}"), "");
+    cluster.roll_out(&[&nomad_service("api", 81, &check("script", script)), &web, &task("other", IDLE, "")]);
+    cluster.job_command("restart -task web j").ok();
+    assert_ne!(cluster.read("probes"), "");
 }
 
 #[test]

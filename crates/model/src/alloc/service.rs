@@ -78,6 +78,15 @@ impl Health {
         [Self::Passing, Self::Warning, Self::Failing].into_iter().find(|health| health.status() == status)
     }
 
+    /// Whether a check of this health lets a rollout or a restart go on.
+    pub fn satisfies(self, on_update: OnUpdate) -> bool {
+        match on_update {
+            OnUpdate::RequireHealthy => self == Self::Passing,
+            OnUpdate::IgnoreWarnings => matches!(self, Self::Passing | Self::Warning),
+            OnUpdate::Ignore => true,
+        }
+    }
+
     /// Consul's name for the status.
     pub fn status(self) -> &'static str {
         match self {
@@ -119,11 +128,7 @@ impl Registration {
 impl CheckState {
     /// Whether the check's health lets a rollout go on, by its `on_update`.
     pub fn allows_rollout(&self) -> bool {
-        match self.on_update {
-            OnUpdate::RequireHealthy => self.health == Health::Passing,
-            OnUpdate::IgnoreWarnings => matches!(self.health, Health::Passing | Health::Warning),
-            OnUpdate::Ignore => true,
-        }
+        self.health.satisfies(self.on_update)
     }
 }
 

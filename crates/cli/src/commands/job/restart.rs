@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::stdin;
 use std::num::NonZeroUsize;
 use std::str::FromStr;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, bail, ensure};
 use clap::{Args, ValueEnum};
@@ -12,13 +12,18 @@ use drover_client::Client;
 use drover_command::{Context, DONE, Detail, Outcome, describe, explain, find, with_advice, word};
 use drover_model::alloc::progress::{AllocStatus, TaskPhase};
 use drover_model::eval::EvalStatus;
-use drover_model::job::{JobKind, Nanos};
-use drover_model::{AllocId, EvalId};
+use drover_model::job::{JobKind, Nanos, OnUpdate, Task};
+use drover_model::{AllocId, EvalId, Timestamp};
 use drover_terminal::{GOOD, counted};
 use drover_wire::Time;
-use drover_wire::alloc::{AllocStub, DesiredStatus, RestartRequest, StopAllocQuery, TaskState};
+use drover_wire::alloc::{AllocStub, Allocation, DesiredStatus, RestartRequest, StopAllocQuery, TaskState};
+use drover_wire::service::Check;
+
+use crate::commands::alloc::latest_checks;
 
 const BLOCKING_WAIT: Duration = Duration::from_secs(30);
+/// A probe that leaves a check's health as it was wakes no blocking query.
+const CHECK_POLL: Duration = Duration::from_secs(1);
 
 #[derive(Args)]
 pub(crate) struct Restart {
@@ -170,7 +175,10 @@ impl Restart {
         for (alloc, pending) in batch.iter().zip(pending) {
             let name = format!("{} ({})", alloc.name, self.detail.id(alloc.id));
             let outcome = pending.and_then(|pending| match pending {
-                Pending::InPlace(before) => await_tasks(client, alloc.id, &before).map(|()| "runs again".to_owned()),
+                Pending::InPlace(before) => {
+                    await_tasks(client, alloc.id, &before)?;
+                    await_checks(client, alloc.id, &before).map(|()| "runs again".to_owned())
+                }
                 Pending::Replacement(eval) => await_replacement(client, alloc.id, eval)
                     .map(|next| format!("is replaced by {}", self.detail.id(next))),
             });
@@ -253,15 +261,20 @@ fn is_restartable(alloc: &AllocStub) -> bool {
     is_up && alloc.desired_status == DesiredStatus::Run
 }
 
+fn ensure_live(alloc: &AllocStub) -> Result<()> {
+    ensure!(alloc.desired_status == DesiredStatus::Run, "it was stopped meanwhile");
+    let status = alloc.client_status;
+    let is_down = matches!(status, AllocStatus::Failed | AllocStatus::Lost | AllocStatus::Unknown);
+    ensure!(!is_down, "its status is now {}", word(status));
+    Ok(())
+}
+
 /// Follows an allocation until `is_done`. It is an error if the allocation stops or fails first.
 fn await_alloc(client: &Client, id: AllocId, is_done: impl Fn(&AllocStub) -> bool) -> Result<()> {
     let mut index = 0;
     loop {
         let alloc = client.alloc(id).get().next_change(&mut index, BLOCKING_WAIT)?.stub;
-        ensure!(alloc.desired_status == DesiredStatus::Run, "it was stopped meanwhile");
-        let status = alloc.client_status;
-        let is_down = matches!(status, AllocStatus::Failed | AllocStatus::Lost | AllocStatus::Unknown);
-        ensure!(!is_down, "its status is now {}", word(status));
+        ensure_live(&alloc)?;
         if is_done(&alloc) {
             return Ok(());
         }
@@ -277,6 +290,48 @@ fn await_tasks(client: &Client, id: AllocId, started: &BTreeMap<String, Option<T
     await_alloc(client, id, |alloc| {
         alloc.tasks().all(|(name, task)| started.get(name).is_none_or(|&before| is_back(task, before)))
     })
+}
+
+/// Waits until the checks of an allocation pass, for at most its group's `healthy_deadline`.
+/// The keys of `restarted` are the tasks that were restarted in place.
+fn await_checks(client: &Client, id: AllocId, restarted: &BTreeMap<String, Option<Time>>) -> Result<()> {
+    let began = Instant::now();
+    let mut index = 0;
+    loop {
+        let Allocation { stub: alloc, job, .. } = client.alloc(id).get().next_change(&mut index, CHECK_POLL)?;
+        ensure_live(&alloc)?;
+        let Some(group) = job.as_ref().and_then(|job| job.spec.group(&alloc.task_group)) else { return Ok(()) };
+        let wanted: usize = group.lasting_services().map(|service| service.checks.len()).sum();
+        if wanted == 0 || alloc.client_status == AllocStatus::Complete {
+            return Ok(());
+        }
+        // A group's service stays registered while another of its tasks runs, so its checks may be from before.
+        let starts = alloc.tasks().filter(|(name, _)| group.tasks.len() > 1 && restarted.contains_key(*name));
+        let restarted_at = starts.filter_map(|(_, task)| task.started_at).max();
+        let mut checks = Vec::from_iter(latest_checks(client, id)?.decode()?.into_values());
+        checks.retain(|check| group.task(&check.task).is_none_or(Task::keeps_running));
+        let Some(obstacle) = unmet_check(&checks, wanted, restarted_at) else { return Ok(()) };
+        let deadline = group.update.healthy_deadline;
+        ensure!(
+            deadline.is_zero() || began.elapsed() < *deadline,
+            "after its `healthy_deadline` of {deadline}, {obstacle}"
+        );
+    }
+}
+
+/// What keeps an allocation with `wanted` checks from counting as healthy. The checks of the group itself must have
+/// been probed after `restarted_at`.
+fn unmet_check(checks: &[Check], wanted: usize, restarted_at: Option<Time>) -> Option<String> {
+    let restarted_second = restarted_at.map(|Time(at)| at.since(Timestamp(0)).as_secs());
+    let unmet = |Check { check, service, task, on_update, health, timestamp, .. }: &Check| {
+        let is_from_before = task.is_empty() && *on_update != OnUpdate::Ignore && Some(*timestamp) <= restarted_second;
+        let state = match health.satisfies(*on_update) {
+            false => format!("is {health}"),
+            true => is_from_before.then(|| "has not run again".to_owned())?,
+        };
+        Some(format!("check `{check}` of service {service:?} {state}"))
+    };
+    checks.iter().find_map(unmet).or_else(|| (checks.len() < wanted).then(|| "not all its checks run".into()))
 }
 
 /// Returns the id of the allocation that runs in place of `id`.
@@ -295,6 +350,7 @@ fn await_replacement(client: &Client, id: AllocId, eval: EvalId) -> Result<Alloc
     })?;
     await_alloc(client, next, |alloc| alloc.client_status != AllocStatus::Pending)
         .with_context(|| format!("its replacement {next} does not run"))?;
+    await_checks(client, next, &BTreeMap::new()).with_context(|| format!("its replacement {next} is not healthy"))?;
     Ok(next)
 }
 
