@@ -45,7 +45,7 @@ use serde::{Deserialize, Serialize};
 
 pub use access::{AccessCommand, AccessRejection, Stamped};
 pub use admission::NewVersion;
-pub use batch::{LaunchCommand, LaunchRejection};
+pub use batch::{DispatchedRun, LaunchCommand, LaunchRejection};
 pub use command::{Change, Command, Rejection};
 pub use deployments::{DeploymentAction, DeploymentCommand, DeploymentRejection, Resubmission};
 pub use drains::{DrainAction, DrainCommand};

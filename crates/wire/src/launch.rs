@@ -58,6 +58,9 @@ pub struct LaunchReceipt {
     /// Whether an earlier dispatch with the same idempotency token made the job.
     #[serde(default)]
     pub existing: bool,
+    /// The outcome of that earlier job, if it has been garbage collected.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub collected_as: Option<Outcome>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

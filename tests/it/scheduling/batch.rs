@@ -52,6 +52,13 @@ fn a_dispatch_carries_its_bytes_and_its_meta_and_ends_with_its_outcome() {
     dispatch(&["-wait", "-meta", "to=a", "mail"]).assert_exit(1, &["local/in/letter", "did not succeed"]);
     assert_eq!(cluster.live().get("/v1/job/mail/summary")["Children"], json!({"Pending": 0, "Running": 0, "Dead": 2}));
     cluster.cli(&["job", "status", "mail"]).assert_exit(0, &["batch/parameterized", "succeeded", "failed"]);
+
+    let failing = ["-wait", "-idempotency-token=two", "-meta", "to=a", "mail"];
+    dispatch(&failing).assert_exit(1, &["did not succeed"]);
+    until("the runs are collected", || cluster.cli(&["system", "gc"]).code == 0 && runs(&cluster, "mail").is_empty());
+    dispatch(&args).assert_exit(0, &[run["ID"].as_str().unwrap(), "already dispatched", "Its outcome: succeeded"]);
+    dispatch(&failing).assert_exit(1, &["already dispatched", "Its outcome: failed"]);
+    assert!(runs(&cluster, "mail").is_empty());
 }
 
 #[test]

@@ -160,7 +160,7 @@ fn dispatches_queue_by_priority_and_age_and_hold_no_capacity_meanwhile() {
 }
 
 #[test]
-fn a_token_makes_one_job_until_that_is_collected_and_the_parent_keeps_the_outcome() {
+fn a_token_makes_one_job_even_after_that_is_collected_until_it_is_purged() {
     let mut world = World::new(&["a"]);
     world.run(&batch("mail").at_a_time(9));
     let with = |token: &str| Dispatch { token: Some(token.into()), ..Dispatch::default() };
@@ -169,8 +169,14 @@ fn a_token_makes_one_job_until_that_is_collected_and_the_parent_keeps_the_outcom
     assert_eq!(world.dispatch("mail", with("x")), first);
     world.collect(&Retention::default());
     assert_eq!((world.runs("mail").len(), world.launches("mail")), (0, vec!["succeeded".into()]));
+    world.command(&world.request("mail", with("x")));
+    assert_eq!(world.runs("mail").len(), 0);
+    let kept = world.state.dispatched_with(&key("mail"), &"x".into()).unwrap();
+    assert_eq!((&*kept.job.id, kept.collected_as), (&*first, Some(drover_model::launch::Outcome::Succeeded)));
+    // The clock and the mark are the same, so only the kept result stops this run from taking the first one's id.
+    assert_ne!(world.dispatch("mail", with("y")), first);
+    world.purge(&first);
     world.dispatch("mail", with("x"));
-    world.dispatch("mail", with("y"));
     assert_eq!(world.runs("mail").len(), 2);
 }
 

@@ -46,7 +46,7 @@ impl State {
         let mut count = 1;
         loop {
             match nth(count) {
-                job if self.job(&job.key()).is_none() => return job,
+                job if self.job(&job.key()).is_none() && !self.is_kept_dispatch(&job.key()) => return job,
                 _ => count += 1,
             }
         }

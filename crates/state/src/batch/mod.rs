@@ -8,9 +8,9 @@ mod outcomes;
 use std::sync::Arc;
 use std::time::Duration;
 
-use drover_model::launch::{BadDispatch, JobRole, LaunchGate, Launches};
+use drover_model::launch::{BadDispatch, JobRole, LaunchGate, Launches, Outcome};
 use drover_model::version::JobVersion;
-use drover_model::{JobKey, Timestamp};
+use drover_model::{Index, JobKey, Timestamp};
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
@@ -34,6 +34,15 @@ impl Batch {
     pub(crate) fn is_unused(&self) -> bool {
         self.tokens.is_empty() && self.results.is_empty()
     }
+}
+
+/// A run that a parent has launched.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct DispatchedRun<'a> {
+    pub job: &'a JobKey,
+    pub created: Index,
+    /// The run's outcome, if the run has been garbage-collected.
+    pub collected_as: Option<Outcome>,
 }
 
 /// Why a [`LaunchCommand`], or a job with `after` blocks, was rejected.
@@ -63,9 +72,15 @@ impl JobRecord {
 }
 
 impl State {
-    /// The job that was dispatched from `parent` with this idempotency token, until it is collected or purged.
-    pub fn dispatched_with(&self, parent: &JobKey, token: &Arc<str>) -> Option<&Arc<JobRecord>> {
-        self.job(self.batch.tokens.get(&(parent.clone(), token.clone()))?)
+    /// The job that was dispatched from `parent` with this idempotency token, until it is purged or its kept result is
+    /// dropped.
+    pub fn dispatched_with(&self, parent: &JobKey, token: &Arc<str>) -> Option<DispatchedRun<'_>> {
+        let job = self.batch.tokens.get(&(parent.clone(), token.clone()))?;
+        if let Some(record) = self.job(job) {
+            return Some(DispatchedRun { job, created: record.created.index, collected_as: None });
+        }
+        let result = self.batch.results.get(job)?;
+        Some(DispatchedRun { job, created: result.dispatch.as_ref()?.created, collected_as: Some(result.outcome) })
     }
 }
 
@@ -82,8 +97,8 @@ impl Txn<'_> {
     /// Updates the gate and schedule of a job whose new version has replaced `old`.
     pub(crate) fn update_batch_state(&mut self, key: &JobKey, old: Option<&JobVersion>) {
         let now = self.now.at;
-        if let Some(remembered) = self.state.batch.results.remove(key) {
-            self.restore_finished(key, remembered.finished);
+        if let Some(finished) = self.forget(key) {
+            self.restore_finished(key, finished);
         }
         let Some(record) = self.touch_job(key) else { return };
         let new = &record.current;

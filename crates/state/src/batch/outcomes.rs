@@ -1,10 +1,11 @@
 //! Tracks batch jobs as they start, end or are removed: their outcomes, their parents' counts, and kept results.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use drover_model::alloc::{Alloc, StopCause};
 use drover_model::job::JobKind;
-use drover_model::launch::{Children, Outcome};
+use drover_model::launch::{Children, Origin, Outcome};
 use drover_model::{Format, Index, JobKey};
 use serde::{Deserialize, Serialize};
 
@@ -16,16 +17,31 @@ const RESULTS_MAX: usize = 100_000;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct CollectedResult {
-    outcome: Outcome,
+    pub(super) outcome: Outcome,
     collected: Index,
     #[serde(default, skip_serializing_if = "Finished::is_empty")]
     pub(super) finished: Finished,
+    /// Set for a run that was dispatched with an idempotency token, which stays in use for as long as this is kept.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) dispatch: Option<Box<KeptDispatch>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct KeptDispatch {
+    parent: JobKey,
+    token: Arc<str>,
+    pub(super) created: Index,
 }
 
 impl State {
     /// The outcome of a job that has been garbage-collected. For a parent, the outcome of its latest run.
     pub fn remembered(&self, job: &JobKey) -> Option<Outcome> {
         self.batch.results.get(job).map(|result| result.outcome)
+    }
+
+    /// Whether `job` is a collected run whose idempotency token is still in use.
+    pub(super) fn is_kept_dispatch(&self, job: &JobKey) -> bool {
+        self.batch.results.get(job).is_some_and(|result| result.dispatch.is_some())
     }
 
     /// The oldest results, if there are too many.
@@ -133,22 +149,38 @@ impl Txn<'_> {
         if before != JobStatus::Dead {
             self.update_parent(key, Some(before), JobStatus::Dead);
         }
-        if let Some(token) = &origin.token {
+        if let Some(token) = origin.token.as_ref().filter(|_| !self.state.is_kept_dispatch(key)) {
             self.state.batch.tokens.remove(&(origin.parent.clone(), token.clone()));
         }
     }
 
-    /// Keeps the result of a job that is about to be collected, for jobs that come `after` it.
+    /// Keeps the result of a job that is about to be collected: for jobs that come `after` it or, if it is a run, for a
+    /// dispatch that repeats its idempotency token.
     pub(crate) fn remember(&mut self, key: &JobKey) {
-        let Some(record) = self.state.job(key).filter(|record| record.current.origin.is_none()) else { return };
+        let Some(record) = self.state.job(key) else { return };
         let outcome = record.outcome().or_else(|| record.launches.as_ref()?.latest_run()?.outcome);
-        if let Some(outcome) = outcome.filter(|_| self.state.format() >= Format::Two) {
-            let finished = self.state.finished_work(key, record);
-            self.state
-                .batch
-                .results
-                .insert(key.clone(), CollectedResult { outcome, collected: self.now.index, finished });
-        }
+        let collected = self.now.index;
+        let result = match record.current.origin.as_deref() {
+            None => outcome.filter(|_| self.state.format() >= Format::Two).map(|outcome| CollectedResult {
+                outcome,
+                collected,
+                finished: self.state.finished_work(key, record),
+                dispatch: None,
+            }),
+            Some(Origin { parent, token, .. }) => {
+                token.clone().filter(|_| self.state.format() >= Format::Three).map(|token| {
+                    let dispatch = KeptDispatch { parent: parent.clone(), token, created: record.created.index };
+                    let outcome = outcome.unwrap_or(Outcome::Interrupted);
+                    CollectedResult {
+                        outcome,
+                        collected,
+                        finished: Finished::new(),
+                        dispatch: Some(Box::new(dispatch)),
+                    }
+                })
+            }
+        };
+        self.state.batch.results.extend(result.map(|result| (key.clone(), result)));
     }
 
     /// Drops a deleted namespace's results, so that a later namespace of the same name does not inherit them.
@@ -168,7 +200,12 @@ impl Txn<'_> {
         }
     }
 
-    pub(crate) fn forget(&mut self, key: &JobKey) {
-        self.state.batch.results.remove(key);
+    /// Drops a kept result, and frees its idempotency token. Returns the work that it recorded as finished.
+    pub(crate) fn forget(&mut self, key: &JobKey) -> Option<Finished> {
+        let CollectedResult { finished, dispatch, .. } = self.state.batch.results.remove(key)?;
+        if let Some(dispatch) = dispatch {
+            self.state.batch.tokens.remove(&(dispatch.parent, dispatch.token));
+        }
+        Some(finished)
     }
 }

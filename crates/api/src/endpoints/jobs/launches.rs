@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::body::Bytes;
 use drover_model::launch::{Dispatch, PeriodicSchedule};
 use drover_model::{EvalId, Job, Timestamp};
-use drover_state::{Command, LaunchCommand, State};
+use drover_state::{Command, DispatchedRun, LaunchCommand, State};
 use drover_views as views;
 use drover_wire::launch::{DispatchQuery, DispatchRequest, LaunchReceipt, Launches};
 
@@ -66,16 +66,19 @@ async fn launch(cx: &Context, dispatch: Dispatch) -> Result<Json<LaunchReceipt>>
 /// A dispatch whose idempotency `token` was in use has opened no evaluation, and is answered with the earlier job.
 fn receipt(cx: &Context, state: &State, eval: EvalId, token: Option<Arc<str>>) -> Result<Json<LaunchReceipt>> {
     let eval = state.eval(eval);
-    let record = eval.and_then(|eval| state.job(&eval.job)).or_else(|| state.dispatched_with(&cx.job_key(), &token?));
-    let record = record.ok_or_else(|| Error::internal("the job that was launched is not there"))?;
-    let placing = eval.filter(|_| !record.current.is_parent());
+    let new = eval.and_then(|eval| Some((&eval.job, state.job(&eval.job)?)));
+    let run = new.map(|(job, record)| DispatchedRun { job, created: record.created.index, collected_as: None });
+    let run = run.or_else(|| state.dispatched_with(&cx.job_key(), &token?));
+    let run = run.ok_or_else(|| Error::internal("the job that was launched is not there"))?;
+    let placing = eval.filter(|_| new.is_some_and(|(_, record)| !record.current.is_parent()));
     cx.json(LaunchReceipt {
-        dispatched_job_id: record.job().id.clone(),
+        dispatched_job_id: run.job.id.to_string(),
         eval_id: placing.map(|eval| eval.id),
         eval_create_index: placing.map(|eval| eval.created.index).unwrap_or_default(),
-        job_create_index: record.created.index,
+        job_create_index: run.created,
         index: state.index(),
         existing: eval.is_none(),
+        collected_as: run.collected_as,
     })
 }
 

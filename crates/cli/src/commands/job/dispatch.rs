@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, Result, anyhow, ensure};
 use clap::{Args, Subcommand};
 use drover_client::{Client, Optional, WriteRequest, resources};
-use drover_command::{Context, DONE, Detail, Outcome, find};
+use drover_command::{Context, DONE, Detail, Outcome, find, word};
 use drover_model::job::Texts;
-use drover_model::launch::PAYLOAD_BYTES_MAX;
+use drover_model::launch::{self, PAYLOAD_BYTES_MAX};
 use drover_wire::Base64;
 use drover_wire::launch::{DispatchRequest, LaunchReceipt};
 
@@ -24,7 +24,7 @@ pub(crate) struct Dispatch {
     /// A value for one of the job's `meta_required` or `meta_optional`
     #[arg(long, value_name = "KEY=VALUE")]
     meta: Vec<String>,
-    /// Dispatch nothing if a job that was dispatched with this token is still known
+    /// Dispatch nothing if a job has been dispatched with this token
     #[arg(long, value_name = "TOKEN")]
     idempotency_token: Option<String>,
     /// A word to put into the new job's id
@@ -109,6 +109,10 @@ fn launch(
 
 impl Following {
     fn follow(&self, cx: &Context, client: &Client, receipt: &LaunchReceipt) -> Outcome {
+        if let Some(outcome) = receipt.collected_as {
+            cx.out.line(format_args!("It has been garbage collected. Its outcome: {}.", word(outcome)))?;
+            return Ok(u8::from(self.wait && outcome != launch::Outcome::Succeeded).into());
+        }
         match receipt.eval_id {
             Some(eval) if self.detach => cx.done(format_args!("Evaluation ID     = {}", self.detail.id(eval))),
             None if !self.wait => DONE,
