@@ -77,7 +77,7 @@ impl ContainerRecord {
             Err(failure) => failure.into(),
         };
         let ended = self.ended.clone().map(|(at, outcome)| (at, end(outcome)));
-        TaskStatus { attempt: self.attempt, started: self.started, ended, log_error: None }
+        TaskStatus { attempt: self.attempt, started: self.started, ended, log_error: None, limit_error: None }
     }
 }
 

@@ -14,12 +14,14 @@ pub struct TaskStatus {
     pub ended: Option<(Timestamp, TaskEnd)>,
     /// Why the task's output is being dropped, while it is.
     pub log_error: Option<String>,
+    /// Why the attempt runs without its memory limit.
+    pub limit_error: Option<String>,
 }
 
 impl TaskStatus {
     /// An attempt that has neither started nor failed yet.
     pub fn starting(attempt: u64) -> Self {
-        Self { attempt, started: None, ended: None, log_error: None }
+        Self { attempt, started: None, ended: None, log_error: None, limit_error: None }
     }
 
     /// An attempt that ended without having started.

@@ -138,7 +138,7 @@ impl Supervisor {
             Ok(request) => request,
             Err(error) => {
                 let ended = Ended::now(Exit::NotStarted(error.to_string()));
-                return Run { attempt, started: None, ended: Some(ended), log_error: None };
+                return Run { attempt, started: None, ended: Some(ended), log_error: None, limit_error: None };
             }
         };
         let is_decided = |run: &Run| match run.ended {

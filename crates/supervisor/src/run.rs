@@ -95,6 +95,9 @@ pub struct Run {
     /// Why output is being dropped, while it is.
     #[serde(rename = "dropping")]
     pub log_error: Option<String>,
+    /// Why the attempt runs without its limits.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub limit_error: Option<String>,
 }
 
 /// When an attempt started, and where its processes are.

@@ -70,6 +70,15 @@ fn raw_exec_keeps_to_its_memory_unless_it_asks_for_no_limit() {
     );
 }
 
+/// Which of the two happens depends on whether whoever runs the test may make a memory cgroup.
+#[test]
+fn raw_exec_is_either_held_to_its_memory_or_has_an_event_that_says_it_is_not() {
+    let cluster = single_with_shop("", "", &[]);
+    let hog = task("t", "dd if=/dev/zero of=/dev/null bs=64M count=1 && echo held", "resources { memory = 32 }");
+    let (printed, events) = run_batch_in(&cluster, "default", &[&hog]);
+    assert_eq!(events.contains("It runs without its memory limit: "), printed == "held\n", "{printed} {events}");
+}
+
 #[test]
 fn a_task_with_a_vault_block_is_kept_off_a_node_without_vault() {
     let cluster = Cluster::single("");

@@ -40,11 +40,20 @@ pub(crate) fn task_state(cluster: &Cluster, alloc: &str, task: &str) -> Value {
     cluster.live().get(&format!("/v1/allocation/{alloc}"))["TaskStates"][task].clone()
 }
 
-/// One field of each of a task's events. There are none until its node first reports.
+/// One field of each of a task's events. There are none until its node first reports. The one about a missing memory
+/// cgroup is left out, since it depends on who runs the tests.
 #[track_caller]
 pub(crate) fn task_events(cluster: &Cluster, alloc: &str, task: &str, field: &str) -> Vec<String> {
     let events = task_state(cluster, alloc, task)["Events"].take();
-    events.as_array().into_iter().flatten().map(|event| event[field].as_str().unwrap().to_owned()).collect()
+    let is_everywhere =
+        |event: &&Value| !event["DisplayMessage"].as_str().unwrap().contains("without its memory limit");
+    events
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter(is_everywhere)
+        .map(|event| event[field].as_str().unwrap().to_owned())
+        .collect()
 }
 
 #[track_caller]

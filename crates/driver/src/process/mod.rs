@@ -152,6 +152,7 @@ fn task_status(run: Run) -> TaskStatus {
         started: run.started.map(|started| started.at.into()),
         ended: run.ended.map(|ended| (ended.at.into(), task_end(ended))),
         log_error: run.log_error,
+        limit_error: run.limit_error,
     }
 }
 

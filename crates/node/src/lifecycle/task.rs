@@ -230,6 +230,13 @@ impl TaskLifecycle {
             self.state.started = Some(at);
             self.has_started = true;
             self.is_restarting = false;
+            // Repeating this at each restart would push other events out of the task's history.
+            let unlimited = status.limit_error.map(|why| format!("It runs without its memory limit: {why}"));
+            if let Some(event) = unlimited.map(TaskEventKind::DriverMessage)
+                && self.state.events.iter().all(|earlier| earlier.kind != event)
+            {
+                self.add_event(at, event);
+            }
             self.add_event(at, TaskEventKind::Started);
             self.enter(TaskStep::Running, at);
         }

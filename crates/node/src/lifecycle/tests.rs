@@ -57,7 +57,7 @@ impl Scenario {
 
     fn see(&mut self, task: usize, end: Option<TaskEnd>) {
         let (attempt, ended) = (self.lifecycle.attempt(task), end.map(|end| (self.now, end)));
-        let status = TaskStatus { attempt, started: Some(self.now), ended, log_error: None };
+        let status = TaskStatus { started: Some(self.now), ended, ..TaskStatus::starting(attempt) };
         self.lifecycle.observe(&self.policy, task, status, self.time());
     }
 

@@ -165,7 +165,7 @@ impl Tasks {
             self.unreported.insert(launch.key.clone());
             return;
         }
-        let mut run = Run { attempt: launch.attempt, started: None, ended: None, log_error: None };
+        let mut run = Run { attempt: launch.attempt, started: None, ended: None, log_error: None, limit_error: None };
         self.unsaved.insert(launch.key.clone());
         self.unreported.insert(launch.key.clone());
         if self.deadlines.has_passed(&launch.key, uptime()) {
@@ -176,7 +176,12 @@ impl Tasks {
         let serial = fastrand::u64(SERIALS);
         let tracker = self.trackers.create(&launch.key, serial);
         let mut limit_cgroups = LimitCgroups::default();
-        let active = match self.limit_and_fork(poller, launch, serial, &tracker, &mut limit_cgroups) {
+        let forked =
+            self.limit(&launch.command, &tracker, &mut limit_cgroups).map_err(StartError::from).and_then(|skipped| {
+                run.limit_error = skipped.map(|error| error.to_string());
+                self.fork(poller, launch, serial, &tracker, &limit_cgroups)
+            });
+        let active = match forked {
             Ok(active) => Some(active),
             Err(error) => {
                 tracker.remove();
@@ -190,36 +195,35 @@ impl Tasks {
     }
 
     /// A task without a sandbox goes without its limits if they cannot be set: an agent that is not root can seldom make
-    /// cgroups.
+    /// cgroups. The error is then returned in `Ok`.
     fn limit(
         &mut self,
         command: &Command,
         tracker: &ProcessTracker,
         limit_cgroups: &mut LimitCgroups,
-    ) -> Result<(), LimitError> {
-        let Some(limits) = command.limits else { return Ok(()) };
+    ) -> Result<Option<LimitError>, LimitError> {
+        let Some(limits) = command.limits else { return Ok(None) };
         match self.limiter.limit(tracker, limits, limit_cgroups) {
             Err(error) if command.sandbox.is_none() => {
                 std::mem::take(limit_cgroups).remove();
                 if !std::mem::replace(&mut self.has_warned_of_limits, true) {
                     self.warning = Some(format!("tasks that are not isolated run without a memory limit: {error}"));
                 }
-                Ok(())
+                Ok(Some(error))
             }
-            outcome => outcome,
+            outcome => outcome.map(|()| None),
         }
     }
 
     /// Leaves the main process waiting at its gate, until [`Self::commit`].
-    fn limit_and_fork(
+    fn fork(
         &mut self,
         poller: &Poller,
         launch: &Launch,
         serial: u64,
         tracker: &ProcessTracker,
-        limit_cgroups: &mut LimitCgroups,
+        limit_cgroups: &LimitCgroups,
     ) -> Result<ActiveRun, StartError> {
-        self.limit(&launch.command, tracker, limit_cgroups)?;
         let null = File::options().read(true).write(true).open("/dev/null")?;
         let user = launch.command.user.as_ref();
         let create = |stream| launch.logs.as_ref().map(|logs| Output::create(serial, stream, logs, user)).transpose();
