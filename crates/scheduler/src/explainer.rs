@@ -44,7 +44,7 @@ impl Explainer {
         volume_moves::check_target(state, self.index.of(state), order, now)
     }
 
-    /// The running allocations that would newly break a rule if their node's description became `info`.
+    /// The allocations that would newly break a rule if their node's description became `info`.
     pub fn displaced(&mut self, state: &State, info: &NodeInfo) -> Vec<Displaced> {
         explain::displaced(&mut self.index, state, info)
     }

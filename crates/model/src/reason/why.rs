@@ -205,6 +205,10 @@ pub struct Displaced {
     pub name: String,
     pub broken: UnmetCondition,
     pub stays: MoveBlocker,
+    /// Whether the allocation is stopped at once, as a unit is. It is a field, and not a [`MoveBlocker`], so that an
+    /// older command line can still read the rest.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub stops_now: bool,
 }
 
 /// The last thing that went wrong with a task.
@@ -461,7 +465,8 @@ impl fmt::Display for MoveBlocker {
 
 impl fmt::Display for Displaced {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} ({}) needs {}. {}", self.name, self.alloc.short(), one_line(&self.broken.condition), self.stays)
+        write!(f, "{} ({}) needs {}. ", self.name, self.alloc.short(), one_line(&self.broken.condition))?;
+        if self.stops_now { f.write_str("It stops now.") } else { self.stays.fmt(f) }
     }
 }
 

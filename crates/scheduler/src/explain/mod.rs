@@ -13,8 +13,8 @@ use drover_model::deployment::{AllocHealth, Deployment, DeploymentPhase, Failure
 use drover_model::job::{Group, JobKind};
 use drover_model::node::NodeInfo;
 use drover_model::reason::{
-    AllocCondition, AllocWhy, DataNote, Displaced, GroupWhy, Obstacle, ReplacementBlocker, Requirement, SchedulerFault,
-    Unplaced, Why,
+    AllocCondition, AllocWhy, DataNote, Displaced, GroupWhy, MoveBlocker, Obstacle, ReplacementBlocker, Requirement,
+    SchedulerFault, Unplaced, Why,
 };
 use drover_model::{DEFAULT_POOL, JobKey, NodeId, Timestamp};
 use drover_state::{Command, State};
@@ -30,8 +30,9 @@ use crate::launcher;
 use crate::place::{CandidateNodes, Pace, PlanBuilder, Purpose, place_group};
 use crate::queue::{Quarantine, RequeuePolicy};
 use crate::reconcile::health::is_registering;
-use crate::reconcile::{DesiredAlloc, Disposition, JobContext, Partition, Reconciler};
-use crate::unplaced::{FailedPlacements, FeasibilityReport};
+use crate::reconcile::{AllocAction, DesiredAlloc, Disposition, JobContext, Partition, Reconciler};
+use crate::rules::Rule;
+use crate::unplaced::{FailedPlacements, FeasibilityReport, broken};
 
 /// How many unhealthy allocations are listed for a group, and how many healthy ones.
 const UNHEALTHY_LISTED_MAX: usize = 20;
@@ -120,20 +121,49 @@ pub(crate) fn displaced(index: &mut SnapshotIndex, state: &State, info: &NodeInf
         state.allocs_on_node(info.id).filter(|alloc| alloc.is_live()).map(|alloc| &alloc.job).collect();
     let mut misplaced = |state: &State| -> Vec<Displaced> {
         let cluster = index.of(state);
-        let contexts = jobs.iter().filter_map(|job| JobContext::new(state, job, now));
-        let allocs =
-            contexts.flat_map(|ctx| explain_groups(&ctx, cluster, Some(info.id))).flat_map(|group| group.allocs);
-        let displaced = allocs.filter_map(|AllocWhy { alloc, name, condition, .. }| match condition {
-            AllocCondition::Misplaced { broken, stays } => Some(Displaced { alloc, name, broken, stays }),
-            _ => None,
-        });
-        displaced.collect()
+        let mut displaced = Vec::new();
+        for ctx in jobs.iter().filter_map(|job| JobContext::new(state, job, now)) {
+            let allocs = explain_groups(&ctx, cluster, Some(info.id)).into_iter().flat_map(|group| group.allocs);
+            displaced.extend(allocs.filter_map(|AllocWhy { alloc, name, condition, .. }| match condition {
+                AllocCondition::Misplaced { broken, stays } => {
+                    Some(Displaced { alloc, name, broken, stays, stops_now: false })
+                }
+                _ => None,
+            }));
+            displaced.extend(stopped_at_once(&ctx, cluster, info.id));
+        }
+        displaced
     };
     let already: BTreeSet<_> = misplaced(state).iter().map(|entry| entry.alloc).collect();
     let mut after = state.clone();
     // `NodesUp` is never rejected.
     after.apply(now, &Command::NodesUp(vec![Arc::new(info.clone())])).ok();
     misplaced(&after).into_iter().filter(|entry| !already.contains(&entry.alloc)).collect()
+}
+
+/// The allocations on `node` that break a rule and are stopped without waiting for a turn: units, and those that have
+/// not started.
+fn stopped_at_once(ctx: &JobContext, cluster: &Cluster, node: NodeId) -> Vec<Displaced> {
+    let Some(slot) = cluster.slot(node) else { return Vec::new() };
+    let row = cluster.row(slot);
+    let mut stopped = Vec::new();
+    for Reconciler { rules, actions, .. } in ctx.reconcile(cluster) {
+        let displaces =
+            |(rule, nodes): &&(Rule, NodeSet)| !nodes.contains(slot) && rule.test.displaces_from(row.profile());
+        let Some((rule, _)) = rules.iter().find(displaces) else { continue };
+        let allocs = actions.iter().filter_map(|action| match *action {
+            AllocAction::Stop(id, StopCause::NoLongerMatches) => ctx.state.alloc(id).filter(|alloc| alloc.node == node),
+            _ => None,
+        });
+        stopped.extend(allocs.map(|alloc| Displaced {
+            alloc: alloc.id,
+            name: alloc.name(),
+            broken: broken(rule, row),
+            stays: MoveBlocker::StopsInTurn,
+            stops_now: true,
+        }));
+    }
+    stopped
 }
 
 /// Whether the deployment adds anything to the list of allocations. A first rollout that is going well does not.

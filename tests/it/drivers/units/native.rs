@@ -135,6 +135,18 @@ fn units_land_where_their_conditions_say_and_wait_with_a_reason_otherwise() {
 }
 
 #[test]
+fn node_meta_apply_lists_the_units_that_it_displaces() {
+    let cluster = Cluster::of_machines(&[("ash", "role=api,rank=pet")]);
+    cluster.write("api.service", &sleep_unit("8741", "MachineMetadata=role=api"));
+    cluster.write("pet.service", &sleep_unit("8742", "MachineMetadata=rank=pet"));
+    cluster.fleet("start api.service pet.service").ok();
+    let applied = cluster.cli_line("node meta apply -node-id ash role=db");
+    applied.assert_exit(0, &["api.service", "role", "It stops now."]);
+    assert!(!applied.stdout.contains("pet.service"), "{applied:?}");
+    until("it stops", || cluster.processes("8741").is_empty());
+}
+
+#[test]
 fn a_unit_that_is_replaced_moves_away() {
     let cluster = Cluster::of_machines(&[("a", "name=a"), ("b", "name=b")]);
     cluster.write("old.service", &sleep_unit("8110", ""));
