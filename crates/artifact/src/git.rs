@@ -6,6 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::process::Stdio;
+use std::time::Duration;
 
 use base64::Engine;
 use drover_model::artifact::Source;
@@ -14,16 +15,60 @@ use rustix::fs::{MemfdFlags, Mode};
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::Command;
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
 use url::Url;
 
 use crate::ArtifactError;
 use crate::http::{Downloader, authority, basic_authorization, user_info};
+use crate::tree::Budget;
 
 const SUBMODULES_MAX: usize = 200;
 const OUTPUT_BYTES_MAX: u64 = 1 << 20;
 const STDERR_CHARS_MAX: usize = 300;
+/// The least pause between two measurements of a clone. After a slow one, the pause is as long as that took.
+const SIZE_POLL: Duration = Duration::from_millis(250);
 
+/// git has no limit of its own on size, so the clone is measured as it grows. Dropping the clone kills git.
 pub(crate) async fn fetch(downloader: &Downloader<'_>) -> Result<(), ArtifactError> {
+    let check_size = async || {
+        let (tree, limits) = (downloader.staging.tree(), downloader.request.limits);
+        let cancel = CancellationToken::new();
+        let _cancel_on_drop = cancel.clone().drop_guard();
+        drover_fs::blocking(move || spend_bytes(&tree, &mut Budget::new(&limits, cancel))).await
+    };
+    let until_too_large = async {
+        loop {
+            let began = Instant::now();
+            if let Err(error) = check_size().await {
+                return error;
+            }
+            sleep(SIZE_POLL.max(began.elapsed())).await;
+        }
+    };
+    tokio::select! {
+        cloned = clone(downloader) => cloned?,
+        error = until_too_large => return Err(error.into()),
+    }
+    Ok(check_size().await?)
+}
+
+/// Counts the size of all files below `top`. git renames and removes files meanwhile, so those that are gone are skipped.
+fn spend_bytes(top: &Path, budget: &mut Budget) -> io::Result<()> {
+    let mut dirs = vec![top.to_owned()];
+    while let Some(dir) = dirs.pop() {
+        for entry in std::fs::read_dir(dir).into_iter().flatten().flatten() {
+            match entry.metadata() {
+                Ok(metadata) if metadata.is_dir() => dirs.push(entry.path()),
+                Ok(metadata) => budget.spend(0, metadata.len())?,
+                Err(_) => {}
+            }
+        }
+    }
+    Ok(())
+}
+
+async fn clone(downloader: &Downloader<'_>) -> Result<(), ArtifactError> {
     let Source { url, raw_path, options, .. } = &downloader.request.source;
     let option = |name: &str| options.get(name).map(|value| value.trim()).filter(|value| !value.is_empty());
     let mut git = Git::new(downloader, option("sshkey"))?;

@@ -1,7 +1,7 @@
 //! Artifacts, from a web server of the test's own, real `git` and a real S3 server.
 
 use std::net::{TcpListener, TcpStream};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
 use serde_json::json;
 
@@ -107,6 +107,23 @@ fn every_kind_of_archive_is_unpacked_whole() {
     let names = ["k.tar", "k.zip", "k.tar.bz2", "k.tar.xz", "k.tar.zst"];
     let blocks = names.map(|name| files.artifact(name, &format!("destination = \"local/{name}\"")));
     assert_eq!(task_output(&cluster, "for it in local/*/kit-1/link; do $it; done", &blocks), "ran\n".repeat(5));
+}
+
+#[test]
+fn a_clone_is_stopped_once_it_is_over_the_limit_on_size() {
+    let mut cluster = Cluster::single("artifact { decompression_size_limit = \"1MB\" }");
+    std::fs::create_dir(cluster.path("bin")).unwrap();
+    cluster.write("bin/git", "#!/bin/sh\nmkdir .git; head -c 2000000 /dev/zero > .git/pack; exec sleep 8751\n");
+    std::fs::set_permissions(cluster.path("bin/git"), std::fs::Permissions::from_mode(0o755)).unwrap();
+    let path = format!("{}:/usr/bin:/bin", cluster.path("bin").display());
+    cluster.agent("solo").kill();
+    cluster.agent("solo").env.push(("PATH".into(), path));
+    cluster.agent("solo").start();
+    cluster.leader();
+    let files = FileServer::start(&cluster, "true");
+    let message = task_failure(&cluster, &[artifact(&format!("git::http://{}/repo", files.address), "")]);
+    assert!(message.contains("bytes, the node's `decompression_size_limit`"), "{message}");
+    until("git is killed", || cluster.processes("8751").is_empty());
 }
 
 #[test]
