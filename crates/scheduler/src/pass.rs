@@ -5,8 +5,8 @@
 
 use std::collections::BTreeSet;
 
-use drover_model::deployment::DeploymentUpdate;
-use drover_model::plan::Plan;
+use drover_model::deployment::{DeploymentUpdate, PlacementKind};
+use drover_model::plan::{Placement, Plan};
 
 use crate::cluster::Cluster;
 use crate::ids::SeededIds;
@@ -52,6 +52,11 @@ pub(crate) fn pass<'a>(
     }
     let has_placed = result.plan.as_ref().is_some_and(|plan| !plan.place.is_empty());
     deployment::schedule_next_pass(ctx, step.as_ref(), has_placed, &mut result.requeue);
+    // A system job's last canary puts its rollout on hold, and its other nodes then go by the previous version's rules.
+    let is_canary = |new: &Placement| new.kind == PlacementKind::Canary;
+    if ctx.record.job().kind.is_system() && result.plan.iter().flat_map(|plan| &plan.place).any(is_canary) {
+        result.requeue.no_later_than(ctx.now);
+    }
     if let Some(step) = step {
         // Nothing is stopped or placed, so the stored backlog is still right.
         let backlog = || (!deployment::needs_own_plan(&step)).then(|| ctx.record.backlog.clone());

@@ -182,6 +182,14 @@ fn a_system_job_makes_canaries_of_a_share_of_its_nodes() {
 }
 
 #[test]
+fn a_node_that_only_the_previous_version_matches_has_it_as_soon_as_the_canaries_are_placed() {
+    let spec = job("web", "system").group("Update", json!({"Canary": 50}));
+    let mut world = stable(&["a rack=r1", "b"], &spec);
+    world.submit(&spec.command("v1").on("rack", "r1"));
+    assert_eq!((world.versions(), world.nodes_of("web")), ("0 1*".into(), "a b".into()));
+}
+
+#[test]
 fn a_version_that_makes_no_progress_is_reverted_without_touching_what_it_never_reached() {
     let spec = web(3, json!({"AutoRevert": true, "HealthyDeadline": 15 * SECOND, "ProgressDeadline": 20 * SECOND}));
     let mut world = stable(&["a"], &spec);
