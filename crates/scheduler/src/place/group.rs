@@ -67,7 +67,14 @@ fn placement_requests<'s>(
         // A parked allocation that has partly started must resume on its node.
         let begun = desired.latest.filter(|latest| purpose == Purpose::Resume && !latest.is_wholly_parked());
         let node = desired.node.or_else(|| cluster.slot(begun?.node));
-        Some(PlacementRequest { index: desired.index, node, previous: desired.latest, purpose, attempts })
+        Some(PlacementRequest {
+            index: desired.index,
+            node,
+            previous: desired.latest,
+            purpose,
+            attempts,
+            is_beyond_limit: false,
+        })
     };
     reconciler.allocs.iter().filter_map(request).collect()
 }
@@ -146,7 +153,8 @@ pub(crate) fn place_group<'s>(
     left
 }
 
-/// Replaces up to `budget` running allocations, and any that are not running. Returns the due requests that failed.
+/// Replaces up to `budget` running allocations, and any that are not running. Returns the requests that failed and
+/// could be next.
 fn replace_within_budget<'s>(
     placer: &mut Placer,
     mut requests: Vec<PlacementRequest<'s>>,
@@ -173,6 +181,11 @@ fn replace_within_budget<'s>(
         }
     }
     requeue.on_report |= up.len() > budget;
-    up.truncate(budget);
+    if budget == 0 {
+        up.clear();
+    }
+    for request in up.iter_mut().skip(budget) {
+        request.is_beyond_limit = true;
+    }
     down.into_iter().chain(up).collect()
 }

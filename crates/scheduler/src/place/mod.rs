@@ -43,6 +43,8 @@ pub(crate) struct PlacementRequest<'a> {
     pub(crate) purpose: Purpose,
     /// The earlier failures of this index.
     pub(crate) attempts: &'a [RescheduleEvent],
+    /// Whether the request found no node, and other such requests already use up the limit of `update` or `migrate`.
+    pub(crate) is_beyond_limit: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

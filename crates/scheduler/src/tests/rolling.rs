@@ -209,3 +209,23 @@ fn an_alloc_that_finds_no_node_keeps_no_other_from_being_replaced_where_it_is() 
     let updated: Vec<_> = world.live("web").iter().map(|alloc| alloc.revision == current).collect();
     assert_eq!((updated, world.nodes_of("web")), (vec![false, true, true], "a b c".into()));
 }
+
+#[test]
+fn an_update_that_fits_nowhere_goes_on_at_whichever_node_gets_room_first() {
+    for (kind, count) in [("system", 1), ("service", 2)] {
+        for freed in ["a", "b"] {
+            let web = job("web", kind).count(count).memory(400);
+            let mut world = started(&["a", "b"], &web);
+            for name in ["a", "b"] {
+                let filler = service(name).rule("${node.unique.name}", "=", name).priority(90);
+                world.run(&filler.memory(400));
+            }
+            world.run(&web.memory(800));
+            world.wait(20);
+            world.take_actions();
+            world.stop(freed);
+            let placed = |action: &String| action.starts_with("place web.") && action.contains(&format!(" on {freed}"));
+            assert!(world.take_actions().iter().any(placed), "{kind} on {freed}: {}", world.why("web"));
+        }
+    }
+}

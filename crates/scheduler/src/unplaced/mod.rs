@@ -24,6 +24,8 @@ pub(crate) struct FailedPlacements<'s> {
     pub(crate) candidates: CandidateNodes,
     /// The urgent ones first. This is empty for a system job that no node matches.
     pub(crate) requests: Vec<PlacementRequest<'s>>,
+    /// The requests that do not count as lacking. Whichever request fits first is placed, so these unblock the job too.
+    beyond_limit: Vec<PlacementRequest<'s>>,
     /// How many allocations the job lacks. Migrations that have nowhere to go are not counted.
     pub(crate) count: u32,
     /// The nodes that were considered.
@@ -39,6 +41,7 @@ impl<'s> FailedPlacements<'s> {
     ) -> Option<Self> {
         let is_system = ctx.record.job().kind.is_system();
         let candidates = (is_system || !requests.is_empty()).then(|| CandidateNodes::new(ctx, reconciler, builder))?;
+        let beyond_limit = requests.extract_if(.., |request| request.is_beyond_limit).collect();
         // A `distinct_*` limit does not leave a system job short: it decides which nodes the job belongs on.
         requests.retain(|request| {
             request.purpose != Purpose::Start || request.node.is_none_or(|slot| candidates.within_limits(slot))
@@ -61,6 +64,7 @@ impl<'s> FailedPlacements<'s> {
                 + u32::from(matches_no_node),
             scope: if pinned.is_clear() { builder.cluster.present.clone() } else { pinned },
             requests,
+            beyond_limit,
         })
     }
 
@@ -91,9 +95,12 @@ impl<'s> FailedPlacements<'s> {
     pub(crate) fn blocked_on(&self, ctx: &JobContext, cluster: &Cluster, has_reservation: bool) -> BlockedOn {
         let mut filters = Vec::new();
         let mut ruled_out = cluster.all_but(&self.candidates.open);
-        ruled_out.union_with(&cluster.all_but(&self.scope));
-        let current_nodes =
-            cluster.set_of(self.requests.iter().filter_map(PlacementRequest::live_previous).map(|alloc| alloc.node));
+        let mut scope = self.scope.clone();
+        scope.extend(self.beyond_limit.iter().filter_map(|request| request.node));
+        ruled_out.union_with(&cluster.all_but(&scope));
+        let previous_allocs =
+            || self.requests.iter().chain(&self.beyond_limit).filter_map(PlacementRequest::live_previous);
+        let current_nodes = cluster.set_of(previous_allocs().map(|alloc| alloc.node));
         // An allocation that leaves its node may bring other nodes back under a limit, so this applies only if none
         // does.
         if current_nodes.is_clear() && !self.candidates.limits.is_empty() {
@@ -106,7 +113,6 @@ impl<'s> FailedPlacements<'s> {
         }
         // A parked allocation may resume on its node even if that is ineligible. A fully parked one frees nothing
         // there.
-        let previous_allocs = || self.requests.iter().filter_map(PlacementRequest::live_previous);
         ruled_out.difference_with(
             &cluster.set_of(previous_allocs().filter(|alloc| alloc.is_parked()).map(|alloc| alloc.node)),
         );
