@@ -101,10 +101,15 @@ fn group_rollout(ctx: &JobContext, reconciler: &Reconciler) -> GroupDeployment {
 /// The version to fall back on while the rollout is held. Of those being replaced, it is the latest stable one, or else
 /// the oldest.
 fn established(ctx: &JobContext, reconciler: &Reconciler) -> Option<Revision> {
-    let waiting = reconciler
-        .allocs
-        .iter()
-        .filter(|desired| matches!(desired.disposition, Disposition::Outdated | Disposition::AwaitsInPlaceUpdate));
+    // An allocation whose node is out of touch is not outdated yet, and may come back while the rollout is held.
+    let may_come_back = |alloc: &Alloc| {
+        let is_out_of_touch = alloc.disconnected || !ctx.state.node_is_up(alloc.node);
+        alloc.is_live() && is_out_of_touch && alloc.revision != ctx.record.current.revision()
+    };
+    let waiting = reconciler.allocs.iter().filter(|desired| {
+        matches!(desired.disposition, Disposition::Outdated | Disposition::AwaitsInPlaceUpdate)
+            || desired.latest.is_some_and(may_come_back)
+    });
     let revisions = waiting.filter_map(|desired| Some(desired.latest?.revision));
     revisions.clone().filter(|&revision| ctx.record.is_stable(revision)).max().or_else(|| revisions.min())
 }

@@ -520,3 +520,15 @@ fn an_allocation_that_a_held_rollout_has_not_reached_follows_the_peer_of_its_own
     world.run_for(15);
     assert_eq!((world.versions(), world.nodes_of("web")), ("0".into(), "b".into()));
 }
+
+#[test]
+fn an_allocation_that_was_out_of_touch_is_not_replaced_by_a_version_that_failed_meanwhile() {
+    let spec = service("web").group("Disconnect", json!({"LostAfter": 3600 * SECOND, "Replace": false}));
+    let mut world = stable(&["a"], &spec);
+    world.lose("a");
+    world.run(&spec.command("v1"));
+    world.deployment_action(DeploymentAction::Fail).unwrap();
+    world.join("a");
+    world.run_for(15);
+    assert_eq!((world.versions(), world.statuses()), ("0".into(), vec!["successful", "failed"]));
+}
