@@ -148,6 +148,7 @@ fn node_config(settings: &Settings, client: &Client, volumes: &VolumeStore, id: 
         trusted_namespaces: client.trusted_namespaces.clone(),
         allowed_namespaces: drover_network::allowed_namespaces(&isolation),
         has_vault: settings.vault.enabled,
+        has_firewall: drover_network::check_firewall().is_ok(),
         ..AdmissionSettings::default()
     };
     let info = NodeInfo {

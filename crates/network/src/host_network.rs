@@ -19,6 +19,12 @@ use crate::{NetworkError, bridge, metadata};
 /// that a container's id mapping often has.
 pub const UNTRUSTED_GID: u32 = 65529;
 
+/// Fails unless this process can add firewall rules.
+pub fn check_firewall() -> Result<(), NetworkError> {
+    check_privileged()?;
+    firewall::check_installed()
+}
+
 pub(crate) struct HostFirewall {
     rule_owner: String,
     /// The allocations that need the rules.
@@ -37,8 +43,7 @@ impl HostFirewall {
 
     /// Returns once the rules are in force.
     pub(crate) async fn add(&self, alloc: AllocId, default_bridge: &str) -> Result<(), NetworkError> {
-        check_privileged()?;
-        firewall::check_installed()?;
+        check_firewall()?;
         self.allocs.lock().insert(alloc);
         let mut is_installed = self.is_installed.lock().await;
         if !*is_installed {

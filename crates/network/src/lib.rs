@@ -30,7 +30,7 @@ mod spec;
 
 pub use self::cni::allowed_namespaces;
 pub use self::error::NetworkError;
-pub use self::host_network::UNTRUSTED_GID;
+pub use self::host_network::{UNTRUSTED_GID, check_firewall};
 pub use self::internal::internal_subnets;
 pub use self::metadata::block_metadata_for_containers;
 pub use self::namespace::NetworkNamespace;

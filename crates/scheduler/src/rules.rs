@@ -139,6 +139,9 @@ fn restricted(group: &Group, path: &FieldPath) -> Vec<(FieldPath, Restricted)> {
             found.push((path.field("CNI"), Restricted::CniArgument));
         }
     }
+    if group.has_sandbox_in_host_network() {
+        found.push((path.clone(), Restricted::SandboxInHostNetwork));
+    }
     let without_identity = consul_services(group, path).find(|(_, service)| service.identity.is_none());
     found.extend(without_identity.map(|(path, _)| (path, Restricted::ConsulService)));
     for (path, task) in path.each("Tasks", &group.tasks) {

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 use drover_driver::{ConfigError, DriverError, NameOverrides, Redactor, TaskConfig};
 use drover_model::NodeId;
-use drover_model::job::{Dns, DockerConfig, HOST_MODE, Settings};
+use drover_model::job::{Dns, DockerConfig, Settings};
 use drover_model::plugin::DockerPlugin;
 use drover_supervisor::Logs;
 
@@ -180,7 +180,7 @@ fn check_untrusted(config: &DockerConfig) -> Result<(), SpecError> {
         return Err(SpecError::UntrustedLoad);
     }
     // The firewall cannot tell such a container's connections from the node's own.
-    if config.network_mode.as_deref() == Some(HOST_MODE) {
+    if config.is_in_host_network() {
         return Err(SpecError::UntrustedHostNetwork);
     }
     match config.remote_log_driver() {

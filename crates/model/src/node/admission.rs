@@ -19,6 +19,8 @@ pub struct AdmissionSettings {
     /// The globs of each CNI network's [`ALLOWED_NAMESPACES_KEY`], by its network mode.
     pub allowed_namespaces: BTreeMap<String, Vec<String>>,
     pub has_vault: bool,
+    /// Whether the agent can add firewall rules.
+    pub has_firewall: bool,
     pub has_consul_token: bool,
     /// Whether the servers have a `service_identity`. The leader sets this, since its settings are not in the state.
     pub has_service_identity: bool,
@@ -33,6 +35,10 @@ pub enum Restricted {
     ImageLoad,
     /// A Docker `logging` type that is not local.
     LogDriver,
+    /// A container's `network_mode = "host"`.
+    ContainerInHostNetwork,
+    /// A sandboxed task in the host network, which only a firewall keeps from what the node reaches.
+    SandboxInHostNetwork,
     /// A Consul service without an identity of its own.
     ConsulService,
     /// A template that reads Consul, in a task without an identity of its own for Consul.
@@ -51,6 +57,8 @@ impl AdmissionSettings {
     pub fn allows(&self, namespace: &str, feature: &Restricted) -> bool {
         let needs_no_trust = match feature {
             Restricted::ImageLoad | Restricted::LogDriver | Restricted::CniArgument => false,
+            Restricted::ContainerInHostNetwork => false,
+            Restricted::SandboxInHostNetwork => self.has_firewall,
             Restricted::ConsulService => !self.has_consul_token || self.has_service_identity,
             Restricted::ConsulTemplate { has_consul_block } => {
                 !self.has_consul_token || (*has_consul_block && self.has_task_identity)
@@ -79,6 +87,8 @@ impl fmt::Display for Restricted {
         match self {
             Self::ImageLoad => f.write_str("`load`"),
             Self::LogDriver => f.write_str("its `logging` type"),
+            Self::ContainerInHostNetwork => f.write_str("a container in the host network"),
+            Self::SandboxInHostNetwork => f.write_str("the host network of a node without iptables"),
             Self::ConsulService => f.write_str("a Consul service with no workload identity"),
             Self::ConsulTemplate { .. } => f.write_str("a template that reads Consul with no workload identity"),
             Self::CniNetwork(mode) => write!(f, "network mode {mode:?}"),

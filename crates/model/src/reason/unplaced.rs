@@ -333,6 +333,8 @@ impl fmt::Display for Remedy {
                         f.write_str(", or with a workload identity for Consul")?;
                     }
                     Restricted::CniNetwork(_) => write!(f, ", or in {ALLOWED_NAMESPACES_KEY:?} of the network's file")?,
+                    Restricted::ContainerInHostNetwork => f.write_str(", or with published ports")?,
+                    Restricted::SandboxInHostNetwork => f.write_str(", or with iptables on the node")?,
                     Restricted::ImageLoad | Restricted::LogDriver | Restricted::CniArgument => {}
                 }
                 write!(f, " ({nodes})")

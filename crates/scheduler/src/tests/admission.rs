@@ -11,6 +11,7 @@ use super::world::World;
 fn node_with(name: &str, settings: Option<AdmissionSettings>) -> NodeInfo {
     let mut info = NodeInfo { admission: settings.map(Box::new), ..node(name, "") };
     info.drivers.insert("docker".into(), DriverHealth::Healthy);
+    info.drivers.insert("exec".into(), DriverHealth::Healthy);
     info.networks.insert("cni/lab".into(), DriverHealth::Healthy);
     info.attributes.insert(CONSUL_SERVICES_ATTRIBUTE.into(), "consul".into());
     info
@@ -26,7 +27,7 @@ fn a_job_goes_to_the_nodes_that_would_accept_it_and_to_those_that_do_not_say() {
         ),
         ("identities", AdmissionSettings { has_service_identity: true, has_task_identity: true, ..strict() }),
         ("other", AdmissionSettings { trusted_namespaces: vec!["shop".into()], ..strict() }),
-        ("tokenless", AdmissionSettings::default()),
+        ("tokenless", AdmissionSettings { has_firewall: true, ..AdmissionSettings::default() }),
         ("trusts", AdmissionSettings { trusted_namespaces: vec!["def*".into()], ..strict() }),
         ("vault", AdmissionSettings { has_vault: true, ..strict() }),
     ];
@@ -37,7 +38,9 @@ fn a_job_goes_to_the_nodes_that_would_accept_it_and_to_those_that_do_not_say() {
     let identity = json!({"Name": "consul_default", "Audience": ["consul.io"]});
     let cni = |args| system().group("Networks", json!([{"Mode": "cni/lab", "CNI": {"Args": args}}]));
     let all = "allows identities old other tokenless trusts vault";
-    let cases: [(Spec, &str); 13] = [
+    let cases: [(Spec, &str); 15] = [
+        (docker(json!({"image": "i", "network_mode": "host"})), "old trusts"),
+        (system().task("Driver", json!("exec")), "old tokenless trusts"),
         (system().task("Vault", json!({})), "old vault"),
         (docker(json!({"image": "i", "load": "i.tar"})), "old trusts"),
         (logging("syslog"), "old trusts"),

@@ -277,12 +277,18 @@ impl DockerConfig {
         named.map(String::as_str).find(|driver| !["json-file", "local", "none"].contains(driver))
     }
 
+    pub fn is_in_host_network(&self) -> bool {
+        self.network_mode.as_deref() == Some(super::HOST_MODE)
+    }
+
     /// What a node allows only to its trusted namespaces, each with the key that asks for it. The node decides about
     /// a `logging` type that has yet to be filled in.
     pub fn restricted(&self) -> Vec<(&'static str, Restricted)> {
         let load = self.load.as_ref().map(|_| ("load", Restricted::ImageLoad));
         let log_driver = self.remote_log_driver().filter(|driver| !driver.contains("${"));
-        load.into_iter().chain(log_driver.map(|_| ("logging", Restricted::LogDriver))).collect()
+        let log_driver = log_driver.map(|_| ("logging", Restricted::LogDriver));
+        let host_network = self.is_in_host_network().then_some(("network_mode", Restricted::ContainerInHostNetwork));
+        [load, log_driver, host_network].into_iter().flatten().collect()
     }
 
     /// The entries of `volumes` that are well formed.
