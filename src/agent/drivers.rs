@@ -39,7 +39,8 @@ pub(super) fn all(
         node_name: &settings.name,
         bridge_subnet: isolation.bridge_subnet,
     };
-    let units = UnitSettings { raw_exec: raw_exec.clone(), allows_systemd: client.systemd() };
+    let units =
+        UnitSettings { raw_exec: raw_exec.clone().filter(|_| client.units()), allows_systemd: client.systemd() };
     let units_dir = state_dir.join("units");
 
     let mut drivers: Vec<Arc<dyn Driver>> = vec![

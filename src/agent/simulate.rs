@@ -29,9 +29,9 @@ pub(crate) struct Simulation {
 pub(crate) fn simulate(simulation: &Simulation) -> Result<()> {
     let &Simulation { nodes, cpu, memory, racks, connections, .. } = simulation;
     ensure!(nodes > 0 && racks > 0 && connections > 0, "-nodes, -racks and -connections must each be at least 1");
-    let seats = nodes.div_ceil(connections);
+    let nodes_per_connection = nodes.div_ceil(connections);
     ensure!(
-        seats <= NODES_PER_AGENT_MAX,
+        nodes_per_connection <= NODES_PER_AGENT_MAX,
         "a connection carries at most {NODES_PER_AGENT_MAX} nodes: raise -connections"
     );
     let token = client::intro_token(None)?
@@ -39,7 +39,7 @@ pub(crate) fn simulate(simulation: &Simulation) -> Result<()> {
     logging::start(LogLevel::Warn, false, false, None);
     runtime()?.block_on(async {
         let mut stop = StopSignals::new()?;
-        for first in (0..nodes).step_by(seats as usize) {
+        for first in (0..nodes).step_by(nodes_per_connection as usize) {
             let (uplink, events, connection) = Uplink::new(uplink::Config {
                 network: Arc::new(Tcp),
                 clock: Clock::System,
@@ -49,7 +49,7 @@ pub(crate) fn simulate(simulation: &Simulation) -> Result<()> {
                 credential: Some(Credential::Token(token.clone())),
                 name: format!("sim-{first}"),
                 pool: DEFAULT_POOL.to_owned(),
-                node_count: seats.min(nodes - first),
+                node_count: nodes_per_connection.min(nodes - first),
                 run: u64::from_le_bytes(random()),
             });
             tokio::spawn(connection);

@@ -94,7 +94,7 @@ pub(crate) enum Command<B: Build> {
     /// Clean up
     #[command(subcommand)]
     System(server::System),
-    /// Join nodes that exist only on paper, to try a cluster at scale
+    /// Join simulated nodes, to try a cluster at scale
     Simulate(B::Simulate),
     /// Look after the cluster
     #[command(subcommand)]

@@ -179,7 +179,8 @@ impl Monitor<'_> {
         }
         let began = Instant::now();
         self.measure(|alloc| !alloc.is_large(), age_max).await;
-        // Large directories are passed over only if time runs out, and stopping another allocation is sure to help.
+        // The slow walk of large directories is abandoned if the disk is about to fill and stopping a measured allocation
+        // would free enough.
         let would_help = self.furthest_over(began).is_some_and(|(_, alloc)| alloc.excess() >= self.space.reserve());
         tokio::select! {
             _ = self.measure(Tracked::is_large, age_max) => {}

@@ -54,7 +54,7 @@ pub enum Request {
     },
     /// The connection that a server asked a node to open for one call. Answered with `()`.
     Callback { ticket: u64 },
-    /// The sticky disk that the allocation `forebear` leaves to `heir`, an allocation of the caller's. Answered with
+    /// The sticky disk that the allocation `previous` leaves to `alloc`, which is on the caller's node. Answered with
     /// `()`, then as [`crate::call::Call::Pack`] is.
     #[serde(rename = "Inherit")]
     MigrateDisk {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use drover_hcl::{Attribute, Body, Diagnostic, Name, Node, Value};
 use drover_model::isolation::Isolation;
-use drover_model::job::{DOCKER, EXEC, JAVA, RAW_EXEC, SYSTEMD};
+use drover_model::job::{DOCKER, EXEC, JAVA, RAW_EXEC, SYSTEMD, UNIT};
 use drover_model::node::drain::{DrainDeadline, DrainSpec};
 use drover_model::node::{Capacity, Reserved};
 use drover_model::plugin::DockerPlugin;
@@ -176,10 +176,16 @@ impl Client {
     /// user itself.
     pub fn systemd(&self) -> bool {
         let denies_ids = !self.raw_exec.denied_uids.is_empty() || !self.raw_exec.denied_gids.is_empty();
-        self.raw_exec_enabled && self.allows(SYSTEMD) && !denies_ids
+        self.raw_exec_enabled && self.units() && self.allows(SYSTEMD) && !denies_ids
     }
 
-    fn allows(&self, driver: &str) -> bool {
+    /// Whether units may run at all. An allowlist need not name them, since one that was written for Nomad does not.
+    pub fn units(&self) -> bool {
+        !self.denied_drivers.iter().any(|denied| denied == UNIT)
+    }
+
+    /// Whether `driver.allowlist` and `driver.denylist` let a driver be on.
+    pub fn allows(&self, driver: &str) -> bool {
         let listed = |drivers: &[String]| drivers.iter().any(|listed| listed == driver);
         let is_allowed = self.allowed_drivers.is_empty() || listed(&self.allowed_drivers);
         is_allowed && !listed(&self.denied_drivers)

@@ -123,6 +123,8 @@ pub enum AccessRejection {
     NamespaceHasPolicies { namespace: String, policies: Vec<String> },
     #[error("namespace {namespace:?} does not allow the {what} {name:?}")]
     NotAllowedHere { namespace: String, what: &'static str, name: String },
+    #[error("namespace {namespace:?} disables raw_exec, and so also the driver {driver:?}, which isolates no better")]
+    UnisolatedDriver { namespace: String, driver: String },
     #[error(
         "namespace {namespace:?} does not allow {}, in which task {task:?} would run by {cause}",
         .mode.as_ref().map_or("a network that only the node can name".into(), |mode| format!("the network mode {mode:?}"))

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use drover_model::job::{BRIDGE_MODE, Group, HOST_MODE, NONE_MODE, Task};
+use drover_model::job::{BRIDGE_MODE, Group, HOST_MODE, NONE_MODE, RAW_EXEC, Task};
 use drover_model::{ALL_POOL, DEFAULT_NAMESPACE, DEFAULT_POOL, Format, Job};
 
 use crate::{
@@ -92,6 +92,14 @@ impl State {
     pub fn check_capabilities(&self, job: &Job) -> Result<(), Rejection> {
         self.check_namespace(job)?;
         let Some(namespace) = self.namespace(&job.namespace) else { return Ok(()) };
+        // Any driver without isolation gives a job all that `raw_exec` would.
+        if namespace.drivers.disabled.iter().any(|driver| driver == RAW_EXEC)
+            && let Some(task) =
+                job.groups.iter().flat_map(|group| &group.tasks).find(|task| !task.capabilities().is_isolated())
+        {
+            let namespace = job.namespace.clone();
+            return Err(AccessRejection::UnisolatedDriver { namespace, driver: task.driver.clone() }.into());
+        }
         self.check_node_pool(&job.namespace, &job.node_pool)?;
         if let Some(max) = namespace.max_priority.filter(|&max| job.priority > max) {
             let namespace = job.namespace.clone();

@@ -1,5 +1,6 @@
-//! The task drivers other than `raw_exec`, which the other tests use.
+//! The task drivers other than `raw_exec`, which the other tests use, and the settings that turn drivers off.
 
 mod docker;
 mod exec;
+mod settings;
 mod units;

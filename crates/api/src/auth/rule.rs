@@ -64,7 +64,7 @@ impl Rule {
             Self::Namespaces(capability) => return caller.scope(state, capability, request.namespace()),
             Self::Catalog => return caller.catalog_scope(state, request.namespace()),
             Self::BeforeBootstrap(inner) => return check(inner),
-            // In the routes that list, the second rule is the one that gives a scope.
+            // The result is the second rule's scope, so a list route must put its namespace rule second.
             Self::Both(first, second) => return check(first).and_then(|_| check(second)),
             Self::Either(first, second) => return check(first).or_else(|refusal| check(second).or(Err(refusal))),
             Self::Open | Self::AnyToken | Self::PoolInBody => Ok(()),

@@ -25,7 +25,7 @@ pub(crate) async fn block_until_changed(mut cx: Context, changed: Changed) -> Re
             changed(&cx) > seen
         });
         tokio::select! {
-            // A leader that is cut off hears of no change, so have the query asked of the next one.
+            // A deposed leader sees no more changes. The error makes the caller retry at the new leader.
             () = authorizer.server.leadership_lost() => return Err(ServerError::NotLeader.into()),
             _ = timeout_at(deadline, has_changed) => {}
         }

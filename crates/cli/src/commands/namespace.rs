@@ -54,7 +54,7 @@ impl Command {
         match self {
             Self::Apply { input, description, quota, .. } => {
                 ensure!(quota.is_none_or(|quota| quota.is_empty()), "drover has no quotas");
-                // No name holds a dot or a slash, so a file that is missing is not taken for a name.
+                // A name has no dot or slash, so a mistyped path gives an error and not a new namespace.
                 let is_file = input == "-" || input.contains(['.', '/']) || Path::new(&input).is_file();
                 let stored = if is_file { None } else { namespaces.get(&input).response().optional()? };
                 let mut request = match &stored {
@@ -151,7 +151,7 @@ const KEYS: &[Key<NamespaceRequest>] = &[
         Ok(())
     }),
     ("max_priority", "MaxPriority", |namespace, entry| entry.number().map(|max| namespace.max_priority = Some(max))),
-    // The API adds these to what it gives, which must be accepted back.
+    // These are ignored, so that the output of `namespace inspect` can be applied.
     ("CreateIndex", "CreateIndex", |_, entry| entry.value().map(drop)),
     ("ModifyIndex", "ModifyIndex", |_, entry| entry.value().map(drop)),
     ("Hash", "Hash", |_, entry| entry.value().map(drop)),

@@ -120,7 +120,7 @@ impl Processes {
 
 /// The fingerprint of a driver whose supervisor cannot be started.
 pub fn supervisor_down(cause: &dyn std::fmt::Display) -> Fingerprint {
-    Fingerprint::unusable(format_args!("the keeper does not start: {cause}"))
+    Fingerprint::unusable(format_args!("the supervisor (`drover keeper`) does not start: {cause}"))
 }
 
 async fn running(supervisor: &Supervisor, key: &TaskKey) -> Option<Started> {

@@ -113,7 +113,7 @@ impl MigrateHook {
             let from = AllocDir::new(&self.alloc_dir, previous);
             return blocking(move || move_locally(&from, &staging)).await;
         }
-        // The servers place a service away from a disk that is not to `migrate` only when the disk is to go along.
+        // A service's sticky disk is fetched even without `migrate`: the servers place it on another node only to move it.
         if !alloc.group().ephemeral_disk.migrate && alloc.job.kind != JobKind::Service {
             return Ok(Err(DataGone::NotMigrated));
         }

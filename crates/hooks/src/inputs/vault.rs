@@ -115,7 +115,8 @@ impl Reader<'_> {
             let found = Some(digest(json!(secret).to_string().as_bytes()));
             let due = Instant::now() + pause;
             self.publisher.publish(secret.map_or(InputAnswer::Absent, InputAnswer::Found));
-            // A reader that was woken wakes nobody, or two that are shown different things would never rest.
+            // A read that another task's result caused is not published. Otherwise two tasks whose tokens see different
+            // values would make each other read for ever.
             if !was_woken {
                 poll.latest.send_if_modified(|latest| std::mem::replace(latest, found) != found || poller.is_some());
             }

@@ -77,7 +77,7 @@ impl ConsulTokenHook {
                 Ok(token) => break token,
                 Err(error) => error,
             };
-            // The login is reported as a query for the local Consul node, which is an input that format 2 can show.
+            // Servers of format 2 know no input for a login, so it is reported as a query for the local Consul node.
             let input = Input::Consul(ConsulQuery { topic: Topic::Node, name: String::new(), parameters: Vec::new() });
             let why = error.to_string();
             let missing = if error.is_denial() {

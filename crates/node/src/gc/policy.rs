@@ -56,7 +56,7 @@ pub(super) fn over_count(candidates: &[Candidate], gc: &GcConfig, now: Timestamp
     let mut counted: Vec<_> = candidates.iter().filter(|candidate| !candidate.has_sticky_data).collect();
     counted.sort_by_key(|candidate| (candidate.failed, candidate.finished));
     counted.truncate(counted.len().saturating_sub(gc.allocs_max));
-    // A recent one is removed later. An older one that failed does not go in its place.
+    // Recent allocations are filtered out last, so that waiting for one does not remove a failed allocation instead.
     counted
         .into_iter()
         .filter(|candidate| !candidate.is_recent(gc, now))

@@ -274,7 +274,7 @@ impl TaskLifecycle {
             }
         }
         let now = time.now;
-        // Work that ends by itself before its signal has finished, and a restart would run it twice.
+        // A batch task that succeeds before it is signalled must not be restarted, or its work would run twice.
         let is_unsignalled = matches!(self.step, TaskStep::StopQueued { .. } | TaskStep::ShutdownDelay(..));
         let has_finished = succeeded && !task_policy.restarts_on_success;
         match self.after_stop() {

@@ -1,6 +1,6 @@
 //! The table of drivers: what each one can do, and how its `config` is checked.
 //!
-//! Validation and the API have no node to ask, so they read this table. Nothing else may test a driver's name.
+//! Validation and the API have no node to ask, so they read this table. Nothing outside `spec` may test a driver's name.
 
 use super::{DOCKER, DockerConfig, EXEC, ExecConfig, Group, HOST_MODE, JAVA, RAW_EXEC, SYSTEMD, Signal, Task, UNIT};
 use crate::job::FieldPath;
