@@ -57,7 +57,7 @@ pub(super) fn start(
     };
     let config = node_config(settings, client, &volumes, uplink.node_id())?;
     let consul = Arc::new(ConsulAgent::new(super::consul::config(settings)?)?);
-    let networks = Arc::new(Networks::new(&volumes.state_dir));
+    let networks = Arc::new(Networks::new(&volumes.state_dir, &isolation));
     let hooks = drover_hooks::standard(StandardConfig {
         alloc_dir: volumes.alloc_dir.clone(),
         uplink: uplink.clone(),
@@ -91,6 +91,8 @@ pub(super) fn start(
             () = saving => anyhow!("the node has stopped"),
         }
     });
+    let watched = networks.clone();
+    tasks.spawn(async move { match watched.watch_firewall().await {} });
     tasks.spawn(async {
         connection.await.map_or_else(|error| anyhow!("{error}"), |()| anyhow!("the node has stopped"))
     });

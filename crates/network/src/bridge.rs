@@ -21,13 +21,17 @@ use crate::firewall::{self, Family, Rule, RuleSet};
 use crate::host::lock_bridges;
 use crate::netlink::{Link, MacAddress, Netlink};
 use crate::spec::PublishedPort;
-use crate::{INTERFACE, NetworkError, metadata};
+use crate::{INTERFACE, NetworkError};
 
 /// Starts the MAC address of everything created here, which tells drover's bridge from one that the operator made.
 const MAC_PREFIX: [u8; 2] = [0x02, 0x64];
 const VETH_PREFIX: &str = "drv";
 /// Starts the name of the bridge of any namespace but the default one. A hash fills the rest of its 15 bytes.
 const NAMESPACE_PREFIX: &str = "drn";
+/// Starts the name of the bridge of an untrusted namespace, so that one firewall rule matches them all.
+pub(crate) const UNTRUSTED_PREFIX: &str = "drnx";
+const INTERFACE_NAME_BYTES_MAX: usize = 15;
+const KNOWN_PREFIXES: [&str; 3] = [NAMESPACE_PREFIX, VETH_PREFIX, DOCKER_BRIDGE_PREFIX];
 /// The bridge of Docker's default network.
 const DOCKER_BRIDGE: &str = "docker0";
 /// Matches the packets of a connection that is already open, or that came through a published port.
@@ -46,14 +50,16 @@ pub(crate) struct Bridge {
 }
 
 impl Bridge {
-    pub(crate) fn new(config: &Isolation, job_namespace: &str) -> Self {
+    pub(crate) fn new(config: &Isolation, job_namespace: &str, is_trusted: bool) -> Self {
         let (base, prefix) = config.bridge_subnet;
         let configured = config.bridge_name.clone();
-        if job_namespace == DEFAULT_NAMESPACE {
+        if job_namespace == DEFAULT_NAMESPACE && is_trusted {
             return Self { name: configured, base, prefix, default_bridge: None };
         }
         let hash = digest(&SHA256, format!("{configured} {base}/{prefix} {job_namespace}").as_bytes());
-        let name = format!("{NAMESPACE_PREFIX}{}", hex::encode(&hash.as_ref()[..6]));
+        let prefix_of_name = if is_trusted { NAMESPACE_PREFIX } else { UNTRUSTED_PREFIX };
+        let mut name = format!("{prefix_of_name}{}", hex::encode(hash));
+        name.truncate(INTERFACE_NAME_BYTES_MAX);
         Self { name, base, prefix, default_bridge: Some(configured) }
     }
 
@@ -95,7 +101,7 @@ impl Bridge {
         firewall::replace(
             Family::V4,
             &[
-                RuleSet { owner: self.rule_owner(), rules: self.rules(is_trusted) },
+                RuleSet { owner: self.rule_owner(), rules: self.rules() },
                 RuleSet { owner: alloc_rule_owner(alloc), rules: port_rules },
             ],
         )
@@ -187,7 +193,7 @@ impl Bridge {
     }
 
     /// Rules that accept are appended, so that the operator's own rules come first.
-    fn rules(&self, is_trusted: bool) -> Vec<Rule> {
+    fn rules(&self) -> Vec<Rule> {
         let name = &self.name;
         let subnet = self.subnet();
         let drop_unexpected = format!("-m conntrack ! {EXPECTED} -j DROP");
@@ -208,17 +214,19 @@ impl Bridge {
             Rule::nat(format!("-A POSTROUTING -s {subnet} -o {name} -m conntrack --ctstate DNAT -j MASQUERADE")),
             Rule::nat(format!("-A POSTROUTING -s 127.0.0.0/8 -o {name} -j MASQUERADE")),
         ]);
-        if !is_trusted {
-            rules.extend(metadata::rules(&format!("FORWARD -i {name}"), Family::V4));
-        }
         rules
     }
 }
 
 /// The interfaces that lead to groups and containers, as `iptables` matches them.
 pub(crate) fn interface_patterns(default_bridge: &str) -> Vec<String> {
-    let prefixes = [NAMESPACE_PREFIX, VETH_PREFIX, DOCKER_BRIDGE_PREFIX].map(|prefix| format!("{prefix}+"));
+    let prefixes = KNOWN_PREFIXES.map(|prefix| format!("{prefix}+"));
     [default_bridge, DOCKER_BRIDGE].map(str::to_owned).into_iter().chain(prefixes).collect()
+}
+
+/// Whether one of the [`interface_patterns`] matches `name`.
+pub(crate) fn is_known_interface(name: &str, default_bridge: &str) -> bool {
+    [default_bridge, DOCKER_BRIDGE].contains(&name) || KNOWN_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
 }
 
 fn alloc_rule_owner(alloc: AllocId) -> String {

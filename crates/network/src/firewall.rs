@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::fs::File;
+use std::net::IpAddr;
 use std::os::fd::AsFd;
 use std::path::Path;
 
@@ -18,13 +19,17 @@ const RESTORE: &str = "iptables-restore";
 const SAVE_V6: &str = "ip6tables-save";
 const RESTORE_V6: &str = "ip6tables-restore";
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Family {
     V4,
     V6,
 }
 
 impl Family {
+    pub(crate) fn of(address: IpAddr) -> Self {
+        if address.is_ipv4() { Self::V4 } else { Self::V6 }
+    }
+
     /// A kernel without IPv6 has no tables for it.
     pub(crate) fn of_kernel() -> impl Iterator<Item = Self> {
         std::iter::once(Self::V4).chain(Path::new("/proc/sys/net/ipv6").exists().then_some(Self::V6))
@@ -41,6 +46,7 @@ impl Family {
     }
 }
 
+#[derive(Clone, PartialEq)]
 pub(crate) struct Rule {
     table: &'static str,
     /// As `iptables-restore` reads it.
@@ -88,6 +94,16 @@ pub(crate) async fn replace(family: Family, sets: &[RuleSet]) -> Result<(), Netw
     Ok(())
 }
 
+/// How many rules an owner has.
+pub(crate) async fn count(family: Family, owner: &str) -> Result<usize, NetworkError> {
+    let saved = command::run(family.save()?, "").await?;
+    Ok(saved.lines().filter(|rule| has_owner(rule, owner)).count())
+}
+
+fn has_owner(rule: &str, owner: &str) -> bool {
+    rule.split(' ').any(|word| word.trim_matches('"') == owner)
+}
+
 /// Adds rules to the network namespace at `path`. They go away with it.
 pub(crate) async fn add_inside(path: &Path, family: Family, rules: Vec<Rule>) -> Result<(), NetworkError> {
     let namespace = File::open(path).map_err(NetworkError::file("open", path))?;
@@ -100,12 +116,12 @@ pub(crate) async fn add_inside(path: &Path, family: Family, rules: Vec<Rule>) ->
 }
 
 fn restore_script(saved: &str, sets: &[RuleSet]) -> String {
-    let is_owner = |word: &str| sets.iter().any(|set| set.owner == word.trim_matches('"'));
+    let is_replaced = |rule: &&str| sets.iter().any(|set| has_owner(rule, &set.owner));
     let mut tables = BTreeMap::<&str, String>::new();
     let mut table = "";
     for line in saved.lines() {
         table = line.strip_prefix('*').unwrap_or(table);
-        if let Some(rule) = line.strip_prefix("-A ").filter(|rule| rule.split(' ').any(is_owner)) {
+        if let Some(rule) = line.strip_prefix("-A ").filter(is_replaced) {
             writeln!(tables.entry(table).or_default(), "-D {rule}").ok();
         }
     }

@@ -7,13 +7,18 @@ use crate::netlink::{Link, LinkKind, Netlink, Route};
 
 /// The subnets of the machine's containers and groups, as its routes are now. It needs no privilege.
 pub async fn internal_subnets() -> Result<Vec<IpNet>, NetworkError> {
+    Ok(internal_routes().await?.into_iter().map(|(_, subnet)| subnet).collect())
+}
+
+/// The same, each with the name of its link.
+pub(crate) async fn internal_routes() -> Result<Vec<(String, IpNet)>, NetworkError> {
     let host = Netlink::host().await?;
     // Routes come first, so that the link of each is in the list of links.
     let routes = host.routes().await?;
     Ok(select(&host.links().await?, &routes))
 }
 
-fn select(links: &[Link], routes: &[Route]) -> Vec<IpNet> {
+fn select(links: &[Link], routes: &[Route]) -> Vec<(String, IpNet)> {
     // A machine that is itself a container has a veth, or a bridge of veths, as its way out.
     let is_uplink = |link: &Link| routes.iter().any(|route| route.link == link.index && route.destination.is_none());
     // A bridge with a network card, a bond or a VLAN among its ports is the operator's LAN.
@@ -27,7 +32,8 @@ fn select(links: &[Link], routes: &[Route]) -> Vec<IpNet> {
     };
     let internal = routes.iter().filter_map(|route| {
         let link = links.iter().find(|link| link.index == route.link)?;
-        route.destination.filter(|&destination| is_internal(link, destination) && !is_uplink(link))
+        let subnet = route.destination.filter(|&destination| is_internal(link, destination) && !is_uplink(link))?;
+        Some((link.name.clone(), subnet))
     });
     internal.collect()
 }
@@ -49,7 +55,7 @@ mod tests {
         ];
         let routes = [(1, "10.1.0.0/16"), (3, "10.3.0.0/16"), (5, "10.5.0.9/32"), (6, "10.6.0.1/32"), (6, "default")];
         let routes = routes.map(|(link, destination)| Route { link, destination: destination.parse().ok() });
-        let internal: Vec<_> = select(&links, &routes).iter().map(IpNet::to_string).collect();
+        let internal: Vec<_> = select(&links, &routes).iter().map(|(_, subnet)| subnet.to_string()).collect();
         assert_eq!(internal, ["10.1.0.0/16", "10.5.0.9/32"]);
     }
 }

@@ -10,8 +10,8 @@
 //! | `bridge` | `mode = "bridge"`: addresses, links and which firewall rules they need |
 //! | `cni` | `mode = "cni/NAME"`: runs the operator's plugins |
 //! | `internal` | [`internal_subnets`]: where the machine's containers and groups are |
-//! | `metadata` | Keeps untrusted jobs from the cloud's metadata service |
-//! | `host_network` | Limits what their tasks reach from the host network |
+//! | `untrusted` | The firewall for jobs outside `trusted_namespaces` |
+//! | `metadata` | Its rules for the cloud's metadata service |
 //! | `netlink`, `firewall`, `command`, `host` | Links and routes; `iptables`; running a program; the machine's lock |
 
 mod bridge;
@@ -20,22 +20,21 @@ mod command;
 mod error;
 mod firewall;
 mod host;
-mod host_network;
 mod internal;
 mod metadata;
 mod namespace;
 mod netlink;
 mod networks;
 mod spec;
+mod untrusted;
 
 pub use self::cni::allowed_namespaces;
 pub use self::error::NetworkError;
-pub use self::host_network::{UNTRUSTED_GID, check_firewall};
 pub use self::internal::internal_subnets;
-pub use self::metadata::block_metadata_for_containers;
 pub use self::namespace::NetworkNamespace;
 pub use self::networks::{Networks, modes};
 pub use self::spec::{NetworkSpec, PortMapping};
+pub use self::untrusted::{UNTRUSTED_GID, check_firewall};
 
 /// The name of the link inside a group's network.
 pub const INTERFACE: &str = "eth0";

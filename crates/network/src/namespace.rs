@@ -90,7 +90,7 @@ impl NetworkNamespace {
                 let ports = publish(config.bind_wildcard && spec.is_trusted);
                 Mode::Cni(Attachment::new(config, name, self.alloc, spec, ports).await?)
             }
-            None if spec.mode == BRIDGE_MODE => Mode::Bridge(Bridge::new(config, &spec.job_namespace)),
+            None if spec.mode == BRIDGE_MODE => Mode::Bridge(Bridge::new(config, &spec.job_namespace, spec.is_trusted)),
             None => Mode::None,
         };
         let job_namespace = Some(spec.job_namespace.clone());

@@ -1,9 +1,11 @@
 //! All the networks of one node.
 
 use std::collections::{BTreeMap, HashMap};
+use std::convert::Infallible;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use drover_model::AllocId;
 use drover_model::isolation::Isolation;
@@ -13,11 +15,13 @@ use parking_lot::Mutex;
 
 use crate::cni::NetworkConfig;
 use crate::host::check_privileged;
-use crate::host_network::HostFirewall;
+use crate::untrusted::{UntrustedFirewall, check_firewall};
 use crate::{NetworkError, NetworkNamespace, NetworkSpec, firewall};
 
-/// An empty file in an allocation's directory, which tells the next agent that it needs the [`HostFirewall`].
-const HOST_FIREWALL_MARKER: &str = "host-firewall";
+/// An empty file in an allocation's directory, which tells the next agent that it needs the [`UntrustedFirewall`].
+const UNTRUSTED_MARKER: &str = "untrusted";
+/// Nothing announces that a firewall was reloaded, so its rules are polled.
+const FIREWALL_POLL: Duration = Duration::from_secs(2);
 
 /// Each network mode of this node, and whether it can be used. It reads files.
 pub fn modes(config: &Isolation) -> BTreeMap<String, DriverHealth> {
@@ -46,18 +50,21 @@ pub struct Networks {
     /// The tasks of one allocation start side by side, and each asks for the network.
     locks: Mutex<HashMap<AllocId, Arc<tokio::sync::Mutex<()>>>>,
     owners: Mutex<HashMap<IpAddr, AddressOwner>>,
-    host_firewall: HostFirewall,
+    untrusted: UntrustedFirewall,
 }
 
 impl Networks {
     /// Adopts the networks that an earlier agent left in its state directory.
-    pub fn new(state_dir: &Path) -> Self {
+    pub fn new(state_dir: &Path, config: &Isolation) -> Self {
+        let untrusted = UntrustedFirewall::new(state_dir, config.bridge_name.clone());
         let dir = state_dir.join("networks");
-        let has_marker = |alloc: &AllocId| dir.join(alloc.to_string()).join(HOST_FIREWALL_MARKER).exists();
-        let host_firewall = HostFirewall::new(state_dir, allocs_in(&dir).filter(has_marker).collect());
-        let networks = Self { dir, locks: Mutex::default(), owners: Mutex::default(), host_firewall };
+        let networks = Self { dir, locks: Mutex::default(), owners: Mutex::default(), untrusted };
         for alloc in networks.allocs() {
             networks.index_address(alloc);
+            let namespace = networks.get(alloc);
+            if namespace.dir().join(UNTRUSTED_MARKER).exists() {
+                networks.untrusted.insert(alloc, namespace.address());
+            }
         }
         networks
     }
@@ -69,7 +76,8 @@ impl Networks {
 
     /// The allocations that have a network, part of one, or only files in its [`NetworkNamespace::dir`].
     pub fn allocs(&self) -> impl Iterator<Item = AllocId> + use<> {
-        allocs_in(&self.dir)
+        let entries = std::fs::read_dir(&self.dir).into_iter().flatten().flatten();
+        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
     }
 
     /// The namespace of the job whose group has this address.
@@ -83,17 +91,38 @@ impl Networks {
         let _guard = lock.lock().await;
         self.get(alloc).create(spec, config).await?;
         self.index_address(alloc);
+        // The rules for untrusted jobs name the subnets of CNI networks, and this one may be new.
+        if spec.mode.starts_with(CNI_PREFIX) && self.untrusted.is_needed() {
+            self.untrusted.reconcile().await?;
+        }
         Ok(())
     }
 
-    /// Limits what tasks with the group [`crate::UNTRUSTED_GID`] reach from the host network, until this allocation is
-    /// removed.
-    pub async fn restrict_host_network(&self, alloc: AllocId, config: &Isolation) -> Result<(), NetworkError> {
+    /// Holds an allocation to the firewall for untrusted jobs until it is removed, and returns once that is in force.
+    /// Its own network must have been created. In the host network, its tasks must have [`crate::UNTRUSTED_GID`].
+    pub async fn restrict(&self, alloc: AllocId) -> Result<(), NetworkError> {
+        check_firewall()?;
         let namespace = self.get(alloc);
-        let marker = namespace.dir().join(HOST_FIREWALL_MARKER);
+        let marker = namespace.dir().join(UNTRUSTED_MARKER);
         let created = std::fs::create_dir_all(namespace.dir()).and_then(|()| std::fs::write(&marker, ""));
         created.map_err(NetworkError::file("create", &marker))?;
-        self.host_firewall.add(alloc, &config.bridge_name).await
+        self.untrusted.insert(alloc, namespace.address());
+        self.untrusted.reconcile().await
+    }
+
+    /// Repairs the firewall for untrusted jobs after a reload, and extends it to networks that others create.
+    pub async fn watch_firewall(&self) -> Infallible {
+        let mut was_failing = false;
+        loop {
+            let outcome = if self.untrusted.is_needed() { self.untrusted.reconcile().await } else { Ok(()) };
+            if let Err(error) = &outcome
+                && !was_failing
+            {
+                tracing::error!("cannot keep up the firewall for untrusted jobs: {error}");
+            }
+            was_failing = outcome.is_err();
+            tokio::time::sleep(FIREWALL_POLL).await;
+        }
     }
 
     /// Removes an allocation's network, if it has one. After a failure it can be tried again.
@@ -101,7 +130,7 @@ impl Networks {
         let lock = self.locks.lock().remove(&alloc).unwrap_or_default();
         let _guard = lock.lock().await;
         self.owners.lock().retain(|_, owner| owner.alloc != alloc);
-        self.host_firewall.remove(alloc).await?;
+        self.untrusted.remove(alloc).await?;
         self.get(alloc).remove().await
     }
 
@@ -110,9 +139,4 @@ impl Networks {
             self.owners.lock().insert(address, AddressOwner { alloc, job_namespace });
         }
     }
-}
-
-fn allocs_in(dir: &Path) -> impl Iterator<Item = AllocId> + use<> {
-    let entries = std::fs::read_dir(dir).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use drover_model::AllocId;
 use drover_model::isolation::Isolation;
-use drover_network::{NetworkSpec, Networks, PortMapping, block_metadata_for_containers, internal_subnets};
+use drover_network::{NetworkSpec, Networks, PortMapping, internal_subnets};
 use rustix::thread::UnshareFlags;
 
 /// Runs `test` on a thread in a new network namespace, which the threads and programs that it starts inherit.
@@ -56,7 +56,7 @@ fn bridges_are_built_adopted_and_removed_with_their_last_group() {
     on_own_machine(async |dir| {
         let config = Isolation::default();
         let bridge = &config.bridge_name;
-        let networks = Networks::new(dir);
+        let networks = Networks::new(dir, &Isolation::default());
         for (number, job_namespace) in [(1, "default"), (2, "default"), (3, "other")] {
             networks.create(alloc(number), &spec("bridge", job_namespace), &config).await.unwrap();
         }
@@ -68,7 +68,7 @@ fn bridges_are_built_adopted_and_removed_with_their_last_group() {
         assert!(sh("ip route").contains(&format!("{address} dev {bridge} scope link src ")));
         assert!(sh("iptables-save").contains(&format!("--to-destination {address}:80")));
 
-        let adopted = Networks::new(dir);
+        let adopted = Networks::new(dir, &Isolation::default());
         assert_eq!(adopted.job_namespace_at(address).as_deref(), Some("default"));
         adopted.create(alloc(1), &spec("bridge", "default"), &config).await.unwrap();
         assert_eq!(first.address(), Some(address));
@@ -91,7 +91,7 @@ fn a_subnet_that_another_interface_has_is_refused() {
     on_own_machine(async |dir| {
         let config = Isolation::default();
         sh(&format!("ip link add lan type bridge; ip address add {}/32 dev lan", config.bridge_subnet.0));
-        let networks = Networks::new(dir);
+        let networks = Networks::new(dir, &Isolation::default());
         let refusal = networks.create(alloc(1), &spec("bridge", "default"), &config).await.unwrap_err();
         networks.remove(alloc(1)).await.unwrap();
         assert!(refusal.to_string().starts_with("the interface lan uses "), "{refusal}");
@@ -115,7 +115,7 @@ fn a_cni_plugin_is_called_to_add_and_to_delete() {
         fs::write(dir.join("lan.conf"), file).unwrap();
         let config = Isolation { cni_path: vec![dir.into()], cni_config_dir: dir.into(), ..Isolation::default() };
 
-        let networks = Networks::new(dir);
+        let networks = Networks::new(dir, &Isolation::default());
         let port = PortMapping { host_ip: [192, 0, 2, 1].into(), host_port: 8080, container_port: 80 };
         let untrusted = NetworkSpec { ports: vec![port], ..spec("cni/lan", "shop") };
         networks.create(alloc(1), &untrusted, &config).await.unwrap();
@@ -160,7 +160,7 @@ fn inside<T: Send>(namespace: &Path, work: impl FnOnce() -> T + Send) -> T {
 fn only_a_trusted_group_or_container_reaches_a_link_local_service_but_all_reach_its_dns() {
     const SERVICE: &str = "169.254.77.2";
     on_own_machine(async |dir| {
-        let networks = Networks::new(dir);
+        let networks = Networks::new(dir, &Isolation::default());
         let specs =
             [("none", "cloud"), ("bridge", "default"), ("bridge", "shop"), ("none", "trusted"), ("none", "shop")];
         for (number, (mode, job_namespace)) in (0..).zip(specs) {
@@ -176,7 +176,7 @@ fn only_a_trusted_group_or_container_reaches_a_link_local_service_but_all_reach_
             ));
         }
         for _ in 0..2 {
-            block_metadata_for_containers().await.unwrap();
+            networks.restrict(alloc(2)).await.unwrap();
         }
         assert_eq!(sh("iptables-save").matches("-d 169.254.0.0/16 -i drdx+").count(), 1);
 
@@ -192,5 +192,53 @@ fn only_a_trusted_group_or_container_reaches_a_link_local_service_but_all_reach_
         }
         assert_eq!(allowed, [true; 4]);
         assert_eq!(blocked, [Some(ErrorKind::TimedOut); 2]);
+    });
+}
+
+/// `cni0` stands for a bridge that a CNI plugin made. Each end has a listener on port 80, which is not published.
+#[test]
+#[ignore = "needs root, iproute2 and iptables"]
+fn an_untrusted_group_neither_reaches_a_network_that_others_made_nor_escapes_after_a_flush() {
+    on_own_machine(async |dir| {
+        let config = Isolation::default();
+        let networks = Networks::new(dir, &config);
+        for (number, (mode, job_namespace)) in (0..).zip([("none", "lab"), ("bridge", "default"), ("bridge", "shop")]) {
+            let spec = NetworkSpec { ports: Vec::new(), ..spec(mode, job_namespace) };
+            networks.create(alloc(number), &spec, &config).await.unwrap();
+        }
+        let path = |number| networks.get(alloc(number)).path();
+        let lab = path(0).display().to_string();
+        sh(&format!(
+            "ip link add cni0 up type bridge; ip address add 10.5.0.1/24 dev cni0
+            ip link add port up master cni0 type veth peer name eth0 netns {lab}
+            nsenter --net={lab} sh -ec 'ip link set eth0 up; ip address add 10.5.0.2/24 dev eth0
+            ip route add default via 10.5.0.1'"
+        ));
+        let _listener = inside(&path(0), || TcpListener::bind("10.5.0.2:80").unwrap());
+        let reaches = |number, seconds| {
+            let address = SocketAddr::from(([10, 5, 0, 2], 80));
+            inside(&path(number), || TcpStream::connect_timeout(&address, Duration::from_secs(seconds)).is_ok())
+        };
+        networks.restrict(alloc(2)).await.unwrap();
+        let at_first = [reaches(1, 60), reaches(2, 1)];
+
+        sh("iptables -t mangle -F");
+        let after_flush = reaches(2, 60);
+        let adopted = Networks::new(dir, &config);
+        let is_repaired = async {
+            while !sh("iptables-save").contains("-d 10.5.0.0/24 -i drnx+") {
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+        };
+        tokio::select! {
+            never = adopted.watch_firewall() => match never {},
+            repaired = tokio::time::timeout(Duration::from_secs(60), is_repaired) => repaired.unwrap(),
+        }
+        let after_repair = reaches(2, 1);
+        for number in 0..3 {
+            adopted.remove(alloc(number)).await.unwrap();
+        }
+        assert_eq!((at_first, after_flush, after_repair), ([true, false], true, false));
+        assert!(!sh("iptables-save; ip6tables-save").contains("drover-"));
     });
 }

@@ -213,6 +213,9 @@ fn an_untrusted_task_in_the_host_network_reaches_no_unpublished_port_and_no_link
     assert_eq!(reach(&machine, jobs[0]), [true; 2]);
     assert_eq!(reach(&machine, jobs[1]), [false; 2]);
 
+    machine.sh(0, "iptables -F OUTPUT; iptables -t mangle -F OUTPUT").ok();
+    until("the rules are back", || reach(&machine, jobs[1]) == [false; 2]);
+
     machine.cluster.agent("solo").restart();
     until("first is stopped", || machine.cli(0, &["job", "stop", "-namespace", "shop", "first"]).code == 0);
     until("second answers", || run(&machine, jobs[2], &ask(MACHINE, 8080)) == "yes\n");

@@ -11,10 +11,8 @@ use drover_model::AllocId;
 use drover_model::alloc::event::TaskEventKind;
 use drover_model::isolation::Isolation;
 use drover_model::job::interpolate::Filled;
-use drover_model::job::{Network, Port, Task, Texts};
-use drover_network::{
-    NetworkError, NetworkSpec, Networks, PortMapping, UNTRUSTED_GID, block_metadata_for_containers, internal_subnets,
-};
+use drover_model::job::{NONE_MODE, Network, Port, Task, Texts};
+use drover_network::{NetworkError, NetworkSpec, Networks, PortMapping, UNTRUSTED_GID, internal_subnets};
 use futures_util::future::BoxFuture;
 use ipnet::Ipv4Net;
 
@@ -33,8 +31,8 @@ enum SetupError {
     Network(#[from] NetworkError),
     #[error("cannot set up its network: {0}")]
     Env(#[from] EnvError),
-    #[error("cannot limit its use of the host network, as a job outside the node's `trusted_namespaces` needs: {0}")]
-    HostNetwork(NetworkError),
+    #[error("cannot set up the firewall that a job outside the node's `trusted_namespaces` needs: {0}")]
+    Firewall(NetworkError),
 }
 
 impl AllocHook for NetworkHook {
@@ -50,11 +48,12 @@ impl AllocHook for NetworkHook {
             address: namespace.address(),
             hostname: None,
         });
+        let needs_group = !alloc.is_trusted() && alloc.group().has_sandbox_in_host_network();
         alloc.add(|additions| {
             additions.network_access = self.access(alloc, network.as_ref());
             additions.network_files = namespace.dir().to_owned();
             additions.network = network;
-            additions.supplementary_groups = Vec::from_iter(needs_host_firewall(alloc).then_some(UNTRUSTED_GID));
+            additions.supplementary_groups = Vec::from_iter(needs_group.then_some(UNTRUSTED_GID));
         });
     }
 
@@ -64,12 +63,8 @@ impl AllocHook for NetworkHook {
                 self.create(alloc, network).await?;
                 self.restore(alloc);
             }
-            if needs_host_firewall(alloc) {
-                let restricted = self.networks.restrict_host_network(alloc.id(), &self.isolation).await;
-                restricted.map_err(SetupError::HostNetwork)?;
-            }
-            if has_container_network(alloc) && !alloc.is_trusted() {
-                block_metadata().await?;
+            if !alloc.is_trusted() {
+                self.restrict(alloc).await?;
             }
             Ok(None)
         })
@@ -99,6 +94,24 @@ impl NetworkHook {
             NetworkAccess::Host(self.internal_subnets())
         } else {
             NetworkAccess::Container(self.internal_subnets())
+        }
+    }
+
+    /// Docker can be used without root or `iptables`, so a node that lacks them warns and runs containers anyway.
+    async fn restrict(&self, alloc: &AllocRef) -> Result<(), SetupError> {
+        static WARNING: Once = Once::new();
+        let group = alloc.group();
+        if group.own_network().is_some_and(|network| network.mode == NONE_MODE) && !has_container_network(alloc) {
+            return Ok(());
+        }
+        let can_do_without = !group.has_sandbox_in_host_network();
+        match self.networks.restrict(alloc.id()).await {
+            Err(why @ (NetworkError::NotRoot | NetworkError::NotInstalled(_))) if can_do_without => {
+                WARNING
+                    .call_once(|| tracing::warn!("untrusted containers can reach the cloud's metadata service: {why}"));
+                Ok(())
+            }
+            outcome => outcome.map_err(SetupError::Firewall),
         }
     }
 
@@ -142,23 +155,6 @@ impl NetworkHook {
 /// Whether a task's driver may put it on a network of the driver's own.
 fn has_container_network(alloc: &Allocation) -> bool {
     !alloc.group().tasks.iter().all(Task::shares_host_network)
-}
-
-/// A task that is not isolated has the agent's own authority, so no firewall could hold it.
-fn needs_host_firewall(alloc: &AllocRef) -> bool {
-    !alloc.is_trusted() && alloc.group().has_sandbox_in_host_network()
-}
-
-/// Docker can be used without root or `iptables`, so a node that lacks them warns and goes on.
-async fn block_metadata() -> Result<(), SetupError> {
-    static WARNING: Once = Once::new();
-    match block_metadata_for_containers().await {
-        Err(why @ (NetworkError::NotRoot | NetworkError::NotInstalled(_))) => {
-            WARNING.call_once(|| tracing::warn!("untrusted containers can reach the cloud's metadata service: {why}"));
-            Ok(())
-        }
-        outcome => Ok(outcome?),
-    }
 }
 
 async fn fill_cni_args(alloc: &AllocRef, args: Texts) -> Result<Vec<(String, Filled)>, EnvError> {
