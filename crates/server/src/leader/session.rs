@@ -238,6 +238,8 @@ fn assign(state: &State, workloads: &crate::Workloads, changed: &mut impl Iterat
     let mut versions = BTreeMap::new();
     let mut allocs = Vec::new();
     let mut forgotten = Vec::new();
+    // All nodes of a session belong to one agent, so one lookup serves the whole message.
+    let mut agent_format = None;
     for id in changed.take(BATCH_MAX) {
         let Some(alloc) = state.alloc(id) else {
             forgotten.push(id);
@@ -245,7 +247,8 @@ fn assign(state: &State, workloads: &crate::Workloads, changed: &mut impl Iterat
         };
         let Some(version) = state.version(alloc.revision).filter(|_| !alloc.awaits_previous) else { continue };
         let revision = alloc.revision;
-        let format = state.node(alloc.node).map_or(Format::Two, |node| node.info.format());
+        agent_format = agent_format.or_else(|| state.node(alloc.node).map(|node| node.info.format()));
+        let format = agent_format.unwrap_or(Format::Two);
         versions.entry(revision).or_insert_with(|| Version {
             revision,
             number: version.number,
