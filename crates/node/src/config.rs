@@ -23,7 +23,7 @@ pub struct Config {
     pub meta: BTreeMap<String, String>,
     pub env: EnvConfig,
     /// Caps a task's `kill_timeout`.
-    pub kill_timeout_max: Option<Duration>,
+    pub kill_timeout_max: Duration,
     /// Whether a port of a group's own network is mapped on all the node's addresses, and not only on the allocated one.
     pub maps_ports_everywhere: bool,
     /// Whether `alloc exec` is refused.

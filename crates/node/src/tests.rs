@@ -197,7 +197,7 @@ impl Machine {
             info: NodeInfo { datacenter: "dc1".into(), pool: "default".into(), ..NodeInfo::default() },
             meta: BTreeMap::new(),
             env: EnvConfig { alloc_dir: dir(), ..EnvConfig::default() },
-            kill_timeout_max: None,
+            kill_timeout_max: Duration::from_secs(30),
             maps_ports_everywhere: false,
             is_exec_disabled: false,
             gc: GcConfig::default(),

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use drover_hcl::{Attribute, Body, Diagnostic, Name, Node, Value};
 use drover_model::isolation::Isolation;
-use drover_model::job::{DOCKER, EXEC, JAVA, RAW_EXEC, SYSTEMD, UNIT};
+use drover_model::job::{DEFAULT_KILL_TIMEOUT_MAX, DOCKER, EXEC, JAVA, RAW_EXEC, SYSTEMD, UNIT};
 use drover_model::node::drain::{DrainDeadline, DrainSpec};
 use drover_model::node::{Capacity, Reserved};
 use drover_model::plugin::DockerPlugin;
@@ -67,7 +67,7 @@ pub struct Client {
     pub s3_endpoints: Vec<String>,
     pub env_denylist: Vec<String>,
     pub function_denylist: Vec<String>,
-    pub kill_timeout_max: Option<Duration>,
+    pub kill_timeout_max: Duration,
     pub exec_disabled: bool,
     pub gc: Gc,
     /// How the node is drained if its agent leaves the cluster on the signal that stops it.
@@ -131,7 +131,7 @@ impl Client {
             s3_endpoints: Vec::new(),
             env_denylist: Vec::new(),
             function_denylist: Vec::new(),
-            kill_timeout_max: None,
+            kill_timeout_max: DEFAULT_KILL_TIMEOUT_MAX,
             exec_disabled: false,
             artifacts: Default::default(),
             drain_on_shutdown: None,

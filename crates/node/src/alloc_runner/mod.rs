@@ -39,7 +39,7 @@ pub(crate) struct RunnerConfig {
     pub heartbeat_stop: Arc<HeartbeatStop>,
     pub store: Store,
     pub uplink: Uplink,
-    pub kill_timeout_max: Option<Duration>,
+    pub kill_timeout_max: Duration,
     /// Differs in each boot of the machine.
     pub boot_id: String,
 }

@@ -25,7 +25,7 @@ impl StartGate {
             TaskStep::Waiting => is_open,
             TaskStep::Backoff(timer) => {
                 let awaits_earlier = self.first_restarting.is_some_and(|role| role < policy.role);
-                let awaits_stops = task.is_restarting && self.last_stopping > Some(policy.stop_rank());
+                let awaits_stops = task.is_restarting && self.last_stopping >= Some(policy.stop_rank());
                 timer.is_over(now) && (task.has_started || is_open) && !awaits_earlier && !awaits_stops
             }
             _ => false,

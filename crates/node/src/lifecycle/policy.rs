@@ -23,7 +23,7 @@ impl GroupPolicy {
         job: &Job,
         group: &Group,
         lifecycle: &AllocLifecycle,
-        kill_timeout_max: Option<Duration>,
+        kill_timeout_max: Duration,
     ) -> Option<Self> {
         let batch = job.kind.is_batch();
         let tasks =
@@ -69,14 +69,13 @@ pub(crate) enum LifecycleRole {
 }
 
 impl TaskPolicy {
-    fn new(task: &Task, batch: bool, kill_timeout_max: Option<Duration>) -> Self {
+    fn new(task: &Task, batch: bool, kill_timeout_max: Duration) -> Self {
         let role = task.lifecycle.as_ref().map_or(LifecycleRole::Main, |lifecycle| match lifecycle.hook {
             Hook::Prestart => LifecycleRole::Prestart,
             Hook::Poststart => LifecycleRole::Poststart,
             Hook::Poststop => LifecycleRole::Poststop,
         });
         let sidecar = role != LifecycleRole::Poststop && task.lifecycle.as_ref().is_some_and(|block| block.sidecar);
-        let cap = kill_timeout_max.filter(|&max| max < task.kill_timeout.0);
         let is_service = role == LifecycleRole::Main && !batch;
         Self {
             role,
@@ -91,8 +90,8 @@ impl TaskPolicy {
             },
             shutdown_delay: task.shutdown_delay.0,
             kill_signal: task.kill_signal_or_default(),
-            kill_timeout: cap.unwrap_or(task.kill_timeout.0),
-            is_kill_timeout_capped: cap.is_some(),
+            kill_timeout: task.kill_timeout.0.min(kill_timeout_max),
+            is_kill_timeout_capped: task.kill_timeout.0 > kill_timeout_max,
             cpu: task.resources.cpu,
             memory: task.resources.memory,
         }

@@ -77,10 +77,10 @@ impl Manager {
     }
 
     /// Stops every allocation once a shutdown has begun. Shutdown delays and poststop tasks together get the node's
-    /// `max_kill_timeout`, or else [`SHUTDOWN_GRACE`]. Returns how much of that is left.
+    /// `max_kill_timeout`, up to [`SHUTDOWN_GRACE`]. Returns how much of that is left.
     pub(super) fn advance_shutdown(&mut self) -> Option<Duration> {
         let shutdown = self.shutdown.as_mut()?;
-        let time_left = self.runners.kill_timeout_max.unwrap_or(SHUTDOWN_GRACE).checked_sub(shutdown.since.elapsed());
+        let time_left = self.runners.kill_timeout_max.min(SHUTDOWN_GRACE).checked_sub(shutdown.since.elapsed());
         for entry in self.allocs.values_mut() {
             entry.stop(StopCause::JobStopped);
             entry.update(|desired| desired.is_forced = time_left.is_none());

@@ -1,6 +1,6 @@
 //! Tracks batch jobs as they start, end or are removed: their outcomes, their parents' counts, and kept results.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use drover_model::alloc::{Alloc, StopCause};
@@ -44,7 +44,8 @@ impl State {
         self.batch.results.get(job).is_some_and(|result| result.dispatch.is_some())
     }
 
-    /// The oldest results, if there are too many.
+    /// The results to forget, if there are too many. Each namespace keeps its latest, so that a busy one cannot push out
+    /// another's.
     pub(crate) fn surplus_results(&self) -> Vec<JobKey> {
         let results = &self.batch.results;
         if results.len() <= RESULTS_MAX {
@@ -54,11 +55,8 @@ impl State {
             .jobs()
             .flat_map(|(key, record)| record.job().after.iter().map(|after| (&*key.namespace, &*after.name)));
         let named: BTreeSet<_> = named.collect();
-        let mut idle: Vec<_> =
-            results.iter().filter(|(key, _)| !named.contains(&(&*key.namespace, &*key.id))).collect();
-        idle.sort_by_key(|(_, result)| result.collected);
-        idle.truncate(idle.len().saturating_sub(RESULTS_MAX));
-        idle.into_iter().map(|(key, _)| key.clone()).collect()
+        let idle = results.iter().filter(|(key, _)| !named.contains(&(&*key.namespace, &*key.id)));
+        surplus(idle.map(|(key, result)| (result.collected, key)).collect(), RESULTS_MAX)
     }
 
     /// The job's outcome from its failed allocations. A failure outranks a timeout, which outranks an interruption.
@@ -207,5 +205,31 @@ impl Txn<'_> {
             self.state.batch.tokens.remove(&(dispatch.parent, dispatch.token));
         }
         Some(finished)
+    }
+}
+
+/// All but `keep` of `results`: the oldest of the namespaces that have the most.
+fn surplus<Age: Ord>(mut results: Vec<(Age, &JobKey)>, keep: usize) -> Vec<JobKey> {
+    results.sort_by(|(first, _), (second, _)| second.cmp(first));
+    let mut newer = BTreeMap::<&str, usize>::new();
+    let mut ranked = Vec::new();
+    for (_, key) in results {
+        let rank = newer.entry(&key.namespace).or_default();
+        ranked.push((*rank, key));
+        *rank += 1;
+    }
+    ranked.sort_by_key(|&(rank, _)| rank);
+    ranked.into_iter().skip(keep).map(|(_, key)| key.clone()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_busy_namespace_loses_its_own_oldest_results() {
+        let keys = [("quiet", "a"), ("busy", "b"), ("busy", "c"), ("busy", "d")];
+        let keys = keys.map(|(namespace, id)| JobKey::new(namespace, id));
+        assert_eq!(surplus((0..).zip(&keys).collect(), 2), [keys[2].clone(), keys[1].clone()]);
     }
 }

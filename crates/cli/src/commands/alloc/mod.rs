@@ -48,6 +48,9 @@ pub(crate) enum Command {
         /// Run the tasks that have ended again too
         #[arg(long, conflicts_with_all = ["task", "task_flag"])]
         all_tasks: bool,
+        /// Do not wait for any `shutdown_delay`
+        #[arg(long)]
+        no_shutdown_delay: bool,
     },
     /// Stop an allocation, and have it replaced
     Stop {
@@ -91,8 +94,8 @@ impl Command {
                     .send(cx, |alloc, task| alloc.signal(&SignalRequest { task, signal: Some(signal.clone()) }))?;
                 cx.done(format_args!("Sent {signal} to {which}."))
             }
-            Self::Restart { tasks, all_tasks } => {
-                let request = |task_name| RestartRequest { task_name, all_tasks, no_shutdown_delay: false };
+            Self::Restart { tasks, all_tasks, no_shutdown_delay } => {
+                let request = |task_name| RestartRequest { task_name, all_tasks, no_shutdown_delay };
                 let which = tasks.send(cx, |alloc, task| alloc.restart(&request(task)))?;
                 cx.done(format_args!("Restarting {which}."))
             }

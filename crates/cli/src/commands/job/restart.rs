@@ -12,7 +12,7 @@ use drover_client::Client;
 use drover_command::{Context, DONE, Detail, Outcome, describe, explain, find, with_advice, word};
 use drover_model::alloc::progress::{AllocStatus, TaskPhase};
 use drover_model::eval::EvalStatus;
-use drover_model::job::{JobKind, Nanos, OnUpdate, Task};
+use drover_model::job::{HealthCheck, JobKind, Nanos, OnUpdate, Task};
 use drover_model::{AllocId, EvalId, Timestamp};
 use drover_terminal::{GOOD, counted};
 use drover_wire::Time;
@@ -302,7 +302,8 @@ fn await_checks(client: &Client, id: AllocId, restarted: &BTreeMap<String, Optio
         ensure_live(&alloc)?;
         let Some(group) = job.as_ref().and_then(|job| job.spec.group(&alloc.task_group)) else { return Ok(()) };
         let wanted: usize = group.lasting_services().map(|service| service.checks.len()).sum();
-        if wanted == 0 || alloc.client_status == AllocStatus::Complete {
+        let ignores_checks = group.update.health_check == HealthCheck::TaskStates;
+        if wanted == 0 || ignores_checks || alloc.client_status == AllocStatus::Complete {
             return Ok(());
         }
         // A group's service stays registered while another of its tasks runs, so its checks may be from before.

@@ -49,6 +49,9 @@ pub enum DelayFunction {
     Fibonacci,
 }
 
+/// The default of a node's `max_kill_timeout`. Other work may be waiting for what a stopping task holds.
+pub const DEFAULT_KILL_TIMEOUT_MAX: std::time::Duration = std::time::Duration::from_secs(3600);
+
 /// The `update` block: rolling out a new version.
 #[spec]
 pub struct Update {

@@ -2,7 +2,8 @@
 
 use crate::job::problem::Problems;
 use crate::job::{
-    DelayFunction, FieldPath, Group, Job, Migrate, Nanos, Reschedule, Restart, RestartMode, Severity, Update,
+    DEFAULT_KILL_TIMEOUT_MAX, DelayFunction, FieldPath, Group, Job, Migrate, Nanos, Reschedule, Restart, RestartMode,
+    Severity, Update,
 };
 
 /// With less, a task that fails at once could be restarted without pause.
@@ -16,6 +17,13 @@ pub(super) fn check(job: &Job, group: &Group, path: &FieldPath, problems: &mut P
     for (path, task) in path.each("Tasks", &group.tasks).filter(|(_, task)| task.restart != group.restart) {
         // Only warn: Nomad does not check a task's own policy, so job files with this mistake are in use.
         check_restart(&task.restart, &path.field("RestartPolicy"), Severity::Warning, problems);
+    }
+
+    for (path, _) in path.each("Tasks", &group.tasks).filter(|(_, task)| *task.kill_timeout > DEFAULT_KILL_TIMEOUT_MAX)
+    {
+        let limit = Nanos(DEFAULT_KILL_TIMEOUT_MAX);
+        let message = format_args!("a node cuts `kill_timeout` to {limit}, unless it has a longer `max_kill_timeout`");
+        problems.warning(path.field("KillTimeout"), message);
     }
 
     let at = written_at(&job.reschedule, "Reschedule", &group.reschedule, path.field("ReschedulePolicy"));
