@@ -19,6 +19,8 @@ use crate::netlink::Netlink;
 use crate::{NetworkError, NetworkSpec, metadata};
 
 const RECORD_FILE: &str = "record.json";
+/// What Docker sets in the networks that it creates, and images count on: any user may listen on any port, and ping.
+const SYSCTLS: [(&str, &str); 2] = [("ip_unprivileged_port_start", "0"), ("ping_group_range", "0 2147483647")];
 
 /// All that is needed to take a network down, whatever the settings say by then. It is stored before anything is made.
 #[derive(Clone, Serialize, Deserialize)]
@@ -164,6 +166,10 @@ fn create_namespace(path: &Path) -> io::Result<()> {
     let create = || {
         // SAFETY: the table of descriptors is not among what is unshared.
         unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNET) }?;
+        for (setting, value) in SYSCTLS {
+            // `/proc/sys` is read-only in some containers, and most tasks need neither setting.
+            fs::write(format!("/proc/sys/net/ipv4/{setting}"), value).ok();
+        }
         Ok(rustix::mount::mount_bind("/proc/thread-self/ns/net", path)?)
     };
     std::thread::scope(|scope| scope.spawn(create).join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))

@@ -122,7 +122,7 @@ fn a_bridged_group_shares_a_loopback_is_reached_at_its_ports_and_reaches_out() {
         "hostname = \"web-${NOMAD_ALLOC_INDEX}\"\ndns {\n servers = [\"192.0.2.53\"]\n searches = [\"shop.test\"]\n}";
     let blocks = [
         network("bridge", 8080, names),
-        exec_task("web", &serve("served"), "", ""),
+        exec_task("web", &serve("served"), "cap_drop = [\"all\"]", ""),
         task("plain", "exec sleep 8331", ""),
     ];
     let alloc = machine.run(0, &blocks.each_ref().map(String::as_str));
