@@ -176,8 +176,18 @@ impl TaskEnv {
 
     /// For a file that belongs to the task's user.
     pub(crate) fn file_access(&self, mode: u32) -> FileAccess {
-        let (uid, gid) = self.user.as_ref().map(|user| (user.uid, user.gid)).unzip();
+        let (uid, gid) = self.user.as_ref().map_or_else(|| self.image_ids(), |user| (Some(user.uid), Some(user.gid)));
         FileAccess { mode, uid, gid }
+    }
+
+    /// The numbers in a container's `user`, as in `1500` or `1500:1500`. Only its image knows what a name stands for, and
+    /// only root can give a file away.
+    fn image_ids(&self) -> (Option<u32>, Option<u32>) {
+        let applies = self.isolation == FsIsolation::Image && rustix::process::geteuid().is_root();
+        let written = self.task.user.as_deref().filter(|_| applies);
+        let filled = written.and_then(|user| self.scope().ok()?.fill_strict(user).ok());
+        let mut ids = filled.iter().flat_map(|user| user.expose().split(':')).map(|id| id.parse().ok());
+        (ids.next().flatten(), ids.next().flatten())
     }
 
     /// Makes the task's directories, unless they are there. This call blocks.

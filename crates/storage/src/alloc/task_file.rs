@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::fs::{File, Permissions};
 use std::io::{self, Read, Write};
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::{PermissionsExt, fchown};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Component, Path, PathBuf};
 
 use drover_fs::fd_path;
@@ -125,6 +125,22 @@ impl TaskFile {
             rustix::fs::unlinkat(&dir, &temporary, AtFlags::empty()).ok();
         }
         outcome
+    }
+
+    /// Like [`Self::write`], but a file that exists keeps its inode, which is all that a bind mount of it follows.
+    pub fn write_in_place(&self, bytes: &[u8], access: FileAccess) -> io::Result<()> {
+        let pinned = self.open(&self.below, OFlags::PATH | OFlags::NOFOLLOW).map(File::from);
+        // A file with a second name may be one that the task has linked here, and could not write itself.
+        let is_plain = |file: &File| file.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.nlink() == 1);
+        let Some(pinned) = pinned.ok().filter(is_plain) else { return self.write(bytes, access) };
+        let path = fd_path(&pinned);
+        // An agent that is not root could not open its own read-only file.
+        std::fs::set_permissions(&path, Permissions::from_mode(access.mode | 0o200))?;
+        let mut file = File::options().write(true).open(&path)?;
+        file.write_all(bytes)?;
+        file.set_len(bytes.len() as u64)?;
+        fchown(&file, access.uid, access.gid)?;
+        file.set_permissions(Permissions::from_mode(access.mode))
     }
 
     pub fn remove(&self) -> io::Result<()> {

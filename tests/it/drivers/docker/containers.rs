@@ -95,6 +95,31 @@ fn a_service_is_reached_entered_measured_signalled_and_stopped_as_its_image_asks
 }
 
 #[test]
+#[ignore = "needs root, Docker and busybox-static"]
+fn a_container_owns_a_template_that_it_mounts_and_sees_it_change() {
+    let node = DockerNode::new("");
+    let put = |item| node.cluster.cli(&["var", "put", "-force", "nomad/jobs/j", item]).ok();
+    put("v=the-longer-one");
+    let template = r#"user = "1500:1500"
+        kill_signal = "SIGKILL"
+        template {
+          destination = "local/gate.conf"
+          data = "{{ with nomadVar \"nomad/jobs/j\" }}{{ .v }}{{ end }}\n"
+          perms = "0400"
+          change_mode = "signal"
+          change_signal = "SIGHUP"
+          splay = "0s"
+        }"#;
+    let script = "trap 'cat /etc/gate.conf' HUP; cat /etc/gate.conf; while :; do sleep 0.1; done";
+    let task = node.task(script, "volumes = [\"./local/gate.conf:/etc/gate.conf\"]", template);
+    node.cluster.run_job(&job("service", &[&task]));
+    let alloc = await_alloc(&node.cluster, "running");
+    until("it has read the file", || node.logs(&alloc) == "the-longer-one\n");
+    put("v=short");
+    until("it has read the new text", || node.logs(&alloc) == "the-longer-one\nshort\n");
+}
+
+#[test]
 #[ignore = "needs Docker and busybox-static"]
 fn limits_reach_docker_and_a_kill_for_memory_is_named() {
     let node = DockerNode::new("pids_limit = 50");

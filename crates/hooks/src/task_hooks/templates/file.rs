@@ -75,6 +75,8 @@ pub(super) struct TemplateFile {
     /// What the file was made from. Those watches go on, since a secret's lease may depend on one.
     written_from: BTreeSet<Input>,
     access: FileAccess,
+    /// Whether a task of the group mounts the file itself, and not its directory.
+    is_mounted: bool,
 }
 
 impl TemplateFile {
@@ -98,6 +100,7 @@ impl TemplateFile {
             is_written: written.is_some(),
             grace_period: None,
             parsed: drover_template::Template::parse(&text, &spec.left_delimiter, &spec.right_delimiter)?,
+            is_mounted: is_mounted(env, &mut scope, &destination),
             destination,
             digests,
             variables: variables.unwrap_or_default(),
@@ -160,7 +163,8 @@ impl TemplateFile {
         if !self.is_written || !has_same_reads {
             let variables = if self.spec.env { read_env_file(text)? } else { Texts::new() };
             if !self.is_written || !has_same_text {
-                self.destination.write(text, self.access).map_err(FileError::Write)?;
+                let write = if self.is_mounted { TaskFile::write_in_place } else { TaskFile::write };
+                write(&self.destination, text, self.access).map_err(FileError::Write)?;
             }
             self.digests = Some(new);
             self.variables = variables;
@@ -180,6 +184,13 @@ fn fill_path(env: &TaskEnv, scope: &mut Scope<'_>, written: &str) -> Result<Stri
     let path = scope.fill_strict(written)?.into_exposed();
     let is_shared = env.isolation == FsIsolation::Chroot && path.trim_start_matches("./").starts_with("alloc/");
     Ok(if is_shared { format!("../{path}") } else { path })
+}
+
+fn is_mounted(env: &TaskEnv, scope: &mut Scope<'_>, file: &TaskFile) -> bool {
+    env.alloc.group().tasks.iter().any(|task| {
+        let mut sources = task.mount_sources().into_iter().filter_map(|source| scope.fill_strict(&source).ok());
+        sources.any(|source| TaskFile::new(&env.dir, &task.name, source.expose()).is_ok_and(|source| source == *file))
+    })
 }
 
 fn read_source(env: &TaskEnv, path: &str) -> io::Result<String> {

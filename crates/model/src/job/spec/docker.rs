@@ -291,6 +291,12 @@ impl DockerConfig {
         [load, log_driver, host_network].into_iter().flatten().collect()
     }
 
+    /// The sources of `volumes` and of bind mounts, as they are written.
+    pub fn mount_sources(&self) -> Vec<String> {
+        let mounts = self.mount.iter().chain(&self.mounts).filter(|mount| mount.kind == MountKind::Bind);
+        self.binds().map(|bind| bind.source.to_owned()).chain(mounts.map(|mount| mount.source.clone())).collect()
+    }
+
     /// The entries of `volumes` that are well formed.
     fn binds(&self) -> impl Iterator<Item = Bind<'_>> {
         self.volumes.iter().filter_map(|volume| Bind::read(volume))

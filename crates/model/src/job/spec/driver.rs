@@ -65,6 +65,8 @@ pub(in crate::job) struct DriverSpec {
     restricted: fn(&Task) -> Vec<(&'static str, Restricted)>,
     /// The places on the node that a task's `config` lets it write to.
     writable_on_node: fn(&Task) -> Vec<String>,
+    /// The paths that a task's `config` mounts, from the task's directory.
+    mount_sources: fn(&Task) -> Vec<String>,
     /// The keys of a `config` that mount paths.
     mount_keys: &'static [&'static str],
 }
@@ -77,6 +79,7 @@ const PLAIN: DriverSpec = DriverSpec {
     privileges: |_| Vec::new(),
     restricted: |_| Vec::new(),
     writable_on_node: |_| Vec::new(),
+    mount_sources: |_| Vec::new(),
     mount_keys: &[],
 };
 
@@ -103,6 +106,7 @@ static DRIVERS: &[DriverSpec] = &[
         writable_on_node: |task| {
             DockerConfig::read(&task.config).map(|config| config.writable_on_node()).unwrap_or_default()
         },
+        mount_sources: |task| DockerConfig::read(&task.config).map(|config| config.mount_sources()).unwrap_or_default(),
         mount_keys: &["volumes", "mount", "mounts"],
     },
     DriverSpec { name: EXEC, ..CHROOT },
@@ -161,6 +165,11 @@ impl Task {
     /// The paths and named volumes of its node that the task's `config` lets it write to.
     pub fn writable_on_node(&self) -> Vec<String> {
         (self.driver_spec().writable_on_node)(self)
+    }
+
+    /// The paths that the task's `config` mounts, from the task's directory, as they are written.
+    pub fn mount_sources(&self) -> Vec<String> {
+        (self.driver_spec().mount_sources)(self)
     }
 
     /// The task's `kill_signal`, or else its driver's default.
