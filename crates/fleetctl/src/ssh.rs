@@ -8,7 +8,7 @@ use std::process::{Command, ExitCode};
 use anyhow::{Context as _, Result, bail};
 use clap::Args;
 use drover_client::Client;
-use drover_command::{Context, DONE, Outcome, Switch};
+use drover_command::{Context, Outcome, Switch};
 use drover_unit::UnitName;
 use drover_wire::fleet::{Machine, Unit};
 
@@ -114,6 +114,6 @@ impl Forward {
             io::copy(&mut io::stdin(), &mut input).and_then(|_| input.shutdown(std::net::Shutdown::Write))
         });
         cx.out.copy(io::BufReader::new(socket))?;
-        DONE
+        drover_command::DONE
     }
 }
