@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::path::PathBuf;
 use std::process::{Child, Command};
 
+use drover_protocol::secret::digest;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
@@ -54,6 +55,21 @@ impl Agent {
         let mut command = isolated_command(&words[0], &self.dir);
         command.args(&words[1..]);
         command
+    }
+
+    /// Deletes the rules for untrusted jobs that a killed agent has left on this machine.
+    pub(super) fn remove_firewall_rules(&self) {
+        let Ok(state_dir) = self.dir.join("data/client").canonicalize() else { return };
+        let mut networks = fs::read_dir(state_dir.join("networks")).into_iter().flatten().flatten();
+        if !networks.any(|network| network.path().join("untrusted").exists()) {
+            return;
+        }
+        let owner = format!("drover-untrusted-{}", digest(state_dir.as_os_str().as_encoded_bytes()).short());
+        let deletions = format!("sed -n -e '/^[*]/p' -e '/^COMMIT/p' -e '/{owner}/s/^-A/-D/p'");
+        for program in ["iptables", "ip6tables"] {
+            let script = format!("{program}-save | {deletions} | {program}-restore --noflush --wait");
+            let _ = Command::new("sh").args(["-c", &script]).output();
+        }
     }
 
     /// `kill -9`, of the agent alone.

@@ -229,6 +229,9 @@ impl Drop for Cluster {
         for mount in self.mounts() {
             let _ = rustix::mount::unmount(mount, rustix::mount::UnmountFlags::DETACH);
         }
+        for agent in &self.agents {
+            agent.remove_firewall_rules();
+        }
     }
 }
 
