@@ -1,7 +1,8 @@
 //! Decides what an allocation's tasks do next: `lifecycle` hooks, restarts, the order of a shutdown, and the status to report.
 //!
 //! An [`AllocLifecycle`] is plain data. It reads no clock and starts nothing, and is stored as it is. `task` holds one
-//! task's steps, `policy` what the job says, and `order` which task is next. The other modules each add one cause of a wait, a restart or a stop.
+//! task's steps, `policy` what the job says, and `order` which task is next. The other modules each add one
+//! cause of a wait, a restart or a stop.
 
 mod deadline;
 mod disk;
