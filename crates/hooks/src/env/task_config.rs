@@ -85,7 +85,7 @@ impl TaskEnv {
         Ok(config)
     }
 
-    fn image_user(&self, scope: &mut Scope<'_>) -> Result<Option<String>, EnvError> {
+    pub(super) fn image_user(&self, scope: &mut Scope<'_>) -> Result<Option<String>, EnvError> {
         let written = self.task.user.as_ref().filter(|_| self.isolation == FsIsolation::Image);
         let filled = written.map(|user| scope.fill_strict(user)).transpose().map_err(EnvError::in_field("user"))?;
         Ok(filled.map(Filled::into_exposed))

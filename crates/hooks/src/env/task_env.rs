@@ -183,10 +183,11 @@ impl TaskEnv {
     /// The numbers in a container's `user`, as in `1500` or `1500:1500`. Only its image knows what a name stands for, and
     /// only root can give a file away.
     fn image_ids(&self) -> (Option<u32>, Option<u32>) {
-        let applies = self.isolation == FsIsolation::Image && rustix::process::geteuid().is_root();
-        let written = self.task.user.as_deref().filter(|_| applies);
-        let filled = written.and_then(|user| self.scope().ok()?.fill_strict(user).ok());
-        let mut ids = filled.iter().flat_map(|user| user.expose().split(':')).map(|id| id.parse().ok());
+        if self.task.user.is_none() || !rustix::process::geteuid().is_root() {
+            return (None, None);
+        }
+        let user = self.scope().ok().and_then(|mut scope| self.image_user(&mut scope).ok()?);
+        let mut ids = user.iter().flat_map(|user| user.split(':')).map(|id| id.parse().ok());
         (ids.next().flatten(), ids.next().flatten())
     }
 

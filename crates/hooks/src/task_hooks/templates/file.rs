@@ -81,7 +81,12 @@ pub(super) struct TemplateFile {
 
 impl TemplateFile {
     /// With `digests` from an earlier agent, a file that matches them counts as written.
-    pub(super) fn new(env: &TaskEnv, spec: &Template, digests: Option<Digests>) -> Result<Self, FileError> {
+    pub(super) fn new(
+        env: &TaskEnv,
+        spec: &Template,
+        digests: Option<Digests>,
+        mounted: &[TaskFile],
+    ) -> Result<Self, FileError> {
         let mut scope = env.scope()?;
         let destination = env.file(&fill_path(env, &mut scope, &spec.destination)?)?;
         let text = match spec.source.as_ref().filter(|source| !source.is_empty()) {
@@ -100,7 +105,7 @@ impl TemplateFile {
             is_written: written.is_some(),
             grace_period: None,
             parsed: drover_template::Template::parse(&text, &spec.left_delimiter, &spec.right_delimiter)?,
-            is_mounted: is_mounted(env, &mut scope, &destination),
+            is_mounted: mounted.contains(&destination),
             destination,
             digests,
             variables: variables.unwrap_or_default(),
@@ -186,11 +191,16 @@ fn fill_path(env: &TaskEnv, scope: &mut Scope<'_>, written: &str) -> Result<Stri
     Ok(if is_shared { format!("../{path}") } else { path })
 }
 
-fn is_mounted(env: &TaskEnv, scope: &mut Scope<'_>, file: &TaskFile) -> bool {
-    env.alloc.group().tasks.iter().any(|task| {
-        let mut sources = task.mount_sources().into_iter().filter_map(|source| scope.fill_strict(&source).ok());
-        sources.any(|source| TaskFile::new(&env.dir, &task.name, source.expose()).is_ok_and(|source| source == *file))
-    })
+/// The paths in a task's directory, or the shared one, that the group's tasks mount.
+pub(super) fn mounted_files(env: &TaskEnv) -> Vec<TaskFile> {
+    // `TemplateFile::new` reports this error.
+    let Ok(mut scope) = env.scope() else { return Vec::new() };
+    let mut files = Vec::new();
+    for task in &env.alloc.group().tasks {
+        let sources = task.mount_sources().into_iter().filter_map(|source| scope.fill_strict(&source).ok());
+        files.extend(sources.filter_map(|source| TaskFile::new(&env.dir, &task.name, source.expose()).ok()));
+    }
+    files
 }
 
 fn read_source(env: &TaskEnv, path: &str) -> io::Result<String> {

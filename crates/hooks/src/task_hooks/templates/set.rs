@@ -9,7 +9,7 @@ use drover_model::job::{Glob, Template, Texts};
 use drover_storage::{FileAccess, TaskFile};
 
 use super::TemplateError;
-use super::file::{Digests, FileError, RenderState, TemplateFile};
+use super::file::{Digests, FileError, RenderState, TemplateFile, mounted_files};
 use super::render_context::{Reads, TaskRenderContext};
 use crate::env::{EnvError, TaskEnv, TaskRef};
 use crate::inputs::{InputWatcher, Subscription};
@@ -40,10 +40,12 @@ impl TemplateSet {
         let record: Vec<Option<Digests>> =
             record.and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default();
         let is_denied = |name: &&str| function_denylist.iter().any(|glob| Glob::new(glob).matches(name));
+        let mounted = mounted_files(&env);
         let mut files = Vec::<TemplateFile>::new();
         for (position, spec) in env.task.templates.iter().enumerate() {
             let digests = record.get(position).copied().flatten();
-            let file = TemplateFile::new(&env, spec, digests).map_err(|cause| TemplateError::of(spec, cause))?;
+            let file =
+                TemplateFile::new(&env, spec, digests, &mounted).map_err(|cause| TemplateError::of(spec, cause))?;
             if files.iter().any(|other| other.destination == file.destination) {
                 return Err(TemplateError::of(spec, FileError::SameDestination));
             }
