@@ -239,14 +239,7 @@ impl Evaluator<'_> {
         let arguments: Vec<&Node> = arguments.iter().map(|argument| &**argument).collect();
         let call = Call { name, span, arguments: &arguments, budget: &self.budget, files: self.files };
         let result = function.call(&call)?;
-        // Warn if the function destroyed a name that was meant to be filled in at run time.
-        for run_time_name in written.iter().flat_map(|argument| self.run_time_names(argument, scope)) {
-            let reference = self.sources.snippet(run_time_name.span).trim_matches('"');
-            if !result.any_text(&|text| text.0.contains(reference)) {
-                let message = format!("`{}` sees the name here, not the value that it has at run time", name.text);
-                self.report(Diagnostic::warning(run_time_name.span, message));
-            }
-        }
+        self.check_run_time_names(&call, written, &result, scope);
         Ok(result)
     }
 }

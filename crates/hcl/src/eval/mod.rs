@@ -5,6 +5,7 @@ pub(crate) mod budget;
 mod expression;
 mod locals;
 mod reference;
+mod run_time_names;
 mod template;
 mod types;
 mod variables;

@@ -6,15 +6,11 @@ use std::collections::BTreeMap;
 use super::budget::{Failure, NODE_BYTES, Result};
 use super::{Evaluator, Scope};
 use crate::syntax::tokens::{Kind, Token, Tokens};
-use crate::syntax::{Expr, ExprKind, Part, Step};
+use crate::syntax::{Expr, ExprKind, Step};
 use crate::{Attribute, Diagnostic, Name, Node, Span, Value};
 
 /// The most `[*]` in one reference. Each recurses, and the parser's limit on nesting does not count them.
 const SPLATS_MAX: usize = 4;
-/// The prefixes of names that the node fills in. Any other name in a longer string may be meant for a shell.
-const NODE_PREFIXES: [&str; 4] = ["NOMAD_", "attr.", "meta.", "node."];
-/// How many names of one string are looked for in a function's result.
-const NAMES_MAX: usize = 8;
 
 impl Evaluator<'_> {
     /// Whether the file defines `name`: `var`, `local` or a loop variable.
@@ -28,20 +24,6 @@ impl Evaluator<'_> {
             "local" => Some(&self.locals),
             _ => None,
         }
-    }
-
-    /// The run-time names in an argument: the expression itself if it is one, or else the node's names in its string.
-    pub(super) fn run_time_names<'e>(&self, expression: &'e Expr, scope: Scope<'_>) -> Vec<&'e Expr> {
-        let ExprKind::Template(parts) = &expression.kind else {
-            return self.is_run_time_name(expression, scope).then_some(expression).into_iter().collect();
-        };
-        let is_node_name =
-            |name: &&Expr| NODE_PREFIXES.iter().any(|prefix| self.sources.snippet(name.span).starts_with(prefix));
-        let inner = parts.iter().filter_map(|part| match part {
-            Part::Interpolation(interpolation) => Some(&interpolation.expression),
-            _ => None,
-        });
-        inner.filter(|name| self.is_run_time_name(name, scope)).filter(is_node_name).take(NAMES_MAX).collect()
     }
 
     pub(super) fn is_run_time_name(&self, expression: &Expr, scope: Scope<'_>) -> bool {

@@ -186,3 +186,25 @@ fn files_are_seen_only_through_the_callers_reader() {
         fails(call, "no file may be read");
     }
 }
+
+#[test]
+fn a_function_that_reads_a_run_time_name_is_refused_or_warned_of() {
+    for call in [r#"upper("${NOMAD_DC}")"#, r#"trimprefix(node.datacenter, "dc")"#, r#"coalesce(meta.rack, "none")"#] {
+        fails(call, "not the value that it has at run time");
+    }
+    let warnings = |text: &str| {
+        let mut sources = crate::Sources::default();
+        let file = sources.add("test.hcl", text);
+        let diagnostics = crate::evaluate(&mut sources, file, &crate::Inputs::default()).diagnostics;
+        assert!(diagnostics.iter().all(|diagnostic| !diagnostic.is_error()), "{text}");
+        diagnostics.len()
+    };
+    assert_eq!(warnings(r#"a = lower("App-${node.class}")"#), 1);
+    assert_eq!(warnings("locals { dc = node.datacenter }\na = title(local.dc)"), 1);
+    assert_eq!(warnings(r#"a = contains(["x"], node.class)"#), 1);
+    for carries in
+        [r#"format("%s:80", NOMAD_IP_web)"#, r#"replace("@IP@", "@IP@", NOMAD_IP_web)"#, r#"upper("$${NOMAD_DC}")"#]
+    {
+        assert_eq!(warnings(&format!("a = {carries}")), 0, "{carries}");
+    }
+}
