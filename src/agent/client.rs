@@ -18,7 +18,7 @@ use drover_protocol::secret::{IntroToken, random};
 use drover_protocol::uplink::{self, Credential, Uplink};
 use drover_protocol::{Clock, Identity};
 use drover_settings::{Client, Settings};
-use drover_storage::VolumeStore;
+use drover_storage::{Space, VolumeStore};
 use drover_vault::Vault;
 
 use super::files::{self, DataDir};
@@ -77,6 +77,7 @@ pub(super) fn start(
         consul,
         journal: drover_node::open_journal(&volumes.state_dir)?,
         volumes,
+        disk_space: Space::of,
         clock: Clock::System,
         boot_clock: Box::new(SystemBootClock),
         random: Random::with_seed(u64::from_le_bytes(random())),

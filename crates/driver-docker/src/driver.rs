@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use drover_driver::runtime::{now, watch_stream};
 use drover_driver::{
-    Deadline, Driver, DriverError, Exec, ExecRequest, Fingerprint, StartFuture, TaskConfig, TaskKey, TaskStatus, Usage,
+    Deadline, Driver, DriverError, Exec, ExecRequest, Fingerprint, PrefetchError, PrefetchRequest, StartFuture,
+    TaskConfig, TaskEnd, TaskKey, TaskStatus, Usage,
 };
 use drover_model::NodeId;
 use drover_model::alloc::event::{Exit, TaskEventKind};
@@ -26,13 +27,15 @@ use crate::context::Context;
 use crate::handle::{RunningContainer, TaskHandle};
 use crate::helper::Helpers;
 use crate::image::{ImageName, Images};
+use crate::image_getter::{ImageGetter, ImageUnavailable};
+use crate::launch::LaunchError;
 use crate::logs::Bookmark;
 use crate::monitor::Monitor;
 use crate::networks::Networks;
 use crate::pause::PauseProgram;
 use crate::pins::Pins;
 use crate::record::{ContainerRecord, StartFailure};
-use crate::spec::{ContainerSpec, NodeSettings};
+use crate::spec::{ContainerSpec, ImageSpec, NodeSettings};
 use crate::store::Store;
 use crate::{daemon, exec, launch, stats};
 
@@ -181,8 +184,12 @@ async fn run_attempt(context: &Context, handle: &TaskHandle, mut spec: Container
     let (record, _leases) = match launch::create(context, handle, &mut spec, attempt).await {
         Ok(created) => created,
         Err(error) => {
-            let failure = StartFailure::new(error.is_permanent(), spec.redactor.as_written(&error.to_string()));
-            return TaskStatus::failed(attempt, now(), failure.into());
+            let reason = spec.redactor.as_written(&error.to_string());
+            let end = match error {
+                LaunchError::Image(error) if error.is_permanent() => TaskEnd::ImageRefused(reason),
+                error => StartFailure::new(error.is_permanent(), reason).into(),
+            };
+            return TaskStatus::failed(attempt, now(), end);
         }
     };
     context.helpers.of(handle, &record).register_stop_commands();
@@ -230,6 +237,20 @@ impl Driver for DockerDriver {
     fn env_overrides(&self, config: &Settings) -> Texts {
         let port_map = DockerConfig::read(config).map(|config| config.port_map).unwrap_or_default();
         port_map.into_iter().map(|(label, port)| (env_name(&format!("NOMAD_PORT_{label}")), port.to_string())).collect()
+    }
+
+    fn prefetch(&self, mut request: PrefetchRequest) -> BoxFuture<'static, Result<(), PrefetchError>> {
+        let context = self.context.clone();
+        let spec = ImageSpec::to_prefetch(&mut request).filter(|_| self.disabled.is_none());
+        Box::pin(async move {
+            let Some(spec) = spec else { return Ok(()) };
+            let lease = context.images.lease(&spec.name);
+            let getter = ImageGetter { context: &context, spec: &spec, lease: &lease, notify: &drop };
+            let Err(cause) = getter.get().await else { return Ok(()) };
+            let error = ImageUnavailable { image: spec.written.clone(), cause };
+            let reason = request.redactor.as_written(&error.to_string());
+            Err(if error.is_permanent() { PrefetchError::Refused(reason) } else { PrefetchError::Failed(reason) })
+        })
     }
 
     fn prepare(&self, task: &TaskConfig, attempt: u64) -> Result<StartFuture, DriverError> {

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bollard::container::LogOutput;
-use bollard::models::ImageInspect;
 use bollard::query_parameters::LogsOptions;
 use drover_supervisor::JournalError;
 use futures_util::TryStreamExt;
@@ -14,23 +13,20 @@ use futures_util::TryStreamExt;
 use crate::client::{self, CreateContainer, status};
 use crate::context::Context;
 use crate::handle::TaskHandle;
-use crate::image::{
-    CredentialError, FetchError, ImageLease, ImageName, ImageOrigin, ImageSource, find_credentials, is_inside_node,
-};
+use crate::image::{FetchError, ImageLease, ImageName, ImageSource};
+use crate::image_getter::{ImageError, ImageGetter, ImageUnavailable};
 use crate::networks::NetworkError;
 use crate::record::ContainerRecord;
 use crate::spec::ContainerSpec;
 use crate::{labels, pause};
 
-/// A pull's progress is reported after this, and then after twice as long each time, since a task keeps few events.
-const FIRST_PROGRESS_DELAY: Duration = Duration::from_secs(5);
 const PAUSE_START_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Why an attempt did not get as far as a container. The text may quote filled-in values, and must be redacted.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum LaunchError {
-    #[error("cannot get the image {image}: {cause}")]
-    Image { image: String, cause: ImageError },
+    #[error(transparent)]
+    Image(#[from] ImageUnavailable),
     #[error(transparent)]
     Network(#[from] NetworkError),
     #[error("cannot join the group's network: {0}")]
@@ -39,28 +35,6 @@ pub(crate) enum LaunchError {
     Docker(#[from] client::Error),
     #[error(transparent)]
     Record(#[from] JournalError),
-}
-
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum ImageError {
-    #[error("the task was stopped")]
-    Cancelled,
-    #[error("its image_pull_timeout of {}s has passed", .0.as_secs_f64())]
-    Timeout(Duration),
-    #[error("it was removed as soon as it had arrived")]
-    Removed,
-    #[error("the image of that name on this node was loaded by a job of one of its `trusted_namespaces`")]
-    LoadedByAnother,
-    #[error("its registry is inside the node, and so only for `trusted_namespaces` unless it is in `local_registries`")]
-    InternalRegistry,
-    #[error(transparent)]
-    Credentials(#[from] CredentialError),
-    #[error(transparent)]
-    Fetch(#[from] Arc<FetchError>),
-    #[error("{0} (the node's own credentials are only for its `trusted_namespaces`)")]
-    CredentialsWithheld(Arc<FetchError>),
-    #[error(transparent)]
-    Docker(#[from] client::Error),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -79,13 +53,10 @@ impl LaunchError {
     /// Whether every later attempt would fail too.
     pub(crate) fn is_permanent(&self) -> bool {
         match self {
-            Self::Image { cause: ImageError::Fetch(error) | ImageError::CredentialsWithheld(error), .. }
-            | Self::Pause(PauseError::Image(error)) => error.is_permanent(),
-            Self::Image { cause: ImageError::Docker(error), .. }
-            | Self::Network(NetworkError::Docker(error))
-            | Self::Docker(error) => error.is_bad_request(),
-            Self::Image { cause: ImageError::InternalRegistry | ImageError::LoadedByAnother, .. } => true,
-            Self::Image { .. } | Self::Network(_) | Self::Pause(_) | Self::Record(_) => false,
+            Self::Image(error) => error.is_permanent(),
+            Self::Pause(PauseError::Image(error)) => error.is_permanent(),
+            Self::Network(NetworkError::Docker(error)) | Self::Docker(error) => error.is_bad_request(),
+            Self::Network(_) | Self::Pause(_) | Self::Record(_) => false,
         }
     }
 }
@@ -98,13 +69,13 @@ pub(crate) async fn create(
     spec: &mut ContainerSpec,
     attempt: u64,
 ) -> Result<(ContainerRecord, Vec<ImageLease>), LaunchError> {
-    let lease = context.images.lease(&spec.image);
-    let getter = ImageGetter { context, handle, spec, lease: &lease };
+    let lease = context.images.lease(&spec.image.name);
+    let getter = ImageGetter { context, spec: &spec.image, lease: &lease, notify: &|message| handle.notify(message) };
     let image = tokio::select! {
         image = getter.get() => image,
         () = handle.cancelled() => Err(ImageError::Cancelled),
     };
-    let image = image.map_err(|cause| LaunchError::Image { image: spec.config.image.clone(), cause })?;
+    let image = image.map_err(|cause| ImageUnavailable { image: spec.image.written.clone(), cause })?;
     spec.inherit_env(&image.config.and_then(|config| config.env).unwrap_or_default());
     let mut leases = vec![lease];
     let mut pause_id = None;
@@ -135,7 +106,7 @@ async fn create_and_record(
         attempt,
         id: create_container(context, &spec.name, &spec.request).await?,
         pause_id,
-        image: spec.image.clone(),
+        image: spec.image.name.clone(),
         tty: spec.config.tty,
         advertise_ipv6: spec.config.advertise_ipv6_address,
         logs: spec.logs.clone(),
@@ -205,94 +176,4 @@ async fn await_pause(context: &Context, id: &str) -> Result<(), PauseError> {
         }
     }
     Err(PauseError::NotJoined)
-}
-
-/// Gets a task's image onto the node.
-struct ImageGetter<'a> {
-    context: &'a Context,
-    handle: &'a TaskHandle,
-    spec: &'a ContainerSpec,
-    lease: &'a ImageLease,
-}
-
-impl ImageGetter<'_> {
-    async fn get(&self) -> Result<ImageInspect, ImageError> {
-        let ContainerSpec { config, image, archive, .. } = self.spec;
-        let client = &self.context.client;
-        if let Some(present) = client.inspect_image(image.as_str()).await?
-            && self.may_use_as_it_is(present.id.as_deref().unwrap_or_default()).await?
-        {
-            return Ok(present);
-        }
-        let verb = if archive.is_some() { "Loading" } else { "Pulling" };
-        self.handle.notify(format!("{verb} the image {}", self.spec.written_image()));
-        let fetched = async {
-            match archive {
-                Some(archive) => Ok(self.lease.fetch(ImageSource::Archive(archive.clone())).0.await?),
-                None => self.pull().await,
-            }
-        };
-        let timeout = config.image_pull_timeout.map_or(self.context.plugin.pull_timeout, |timeout| timeout.0);
-        let id = tokio::time::timeout(timeout, fetched).await.map_err(|_| ImageError::Timeout(timeout))??;
-        if !self.spec.is_trusted {
-            self.context.images.origins.allow(&id, &self.spec.namespace).await;
-        }
-        client.inspect_image(image.as_str()).await?.ok_or(ImageError::Removed)
-    }
-
-    /// Whether the image with this id, which the node has under the task's name for it, needs no fetch.
-    async fn may_use_as_it_is(&self, id: &str) -> Result<bool, ImageError> {
-        let ContainerSpec { config, image, archive, namespace, is_trusted, .. } = self.spec;
-        let is_fresh = !(config.force_pull || image.is_latest() || archive.is_some());
-        if *is_trusted {
-            return Ok(is_fresh);
-        }
-        // An untrusted job never pulls over an image that did not come from a registry. It may own that name there, and
-        // would then choose what other namespaces run.
-        match self.context.images.origins.of(id).await? {
-            None => Ok(true),
-            Some(ImageOrigin::Loaded) => Err(ImageError::LoadedByAnother),
-            Some(ImageOrigin::Pulled { namespaces }) => Ok(is_fresh && namespaces.contains(namespace)),
-        }
-    }
-
-    /// Returns the id of the image.
-    async fn pull(&self) -> Result<String, ImageError> {
-        let ContainerSpec { config, image, is_trusted, .. } = self.spec;
-        let plugin = &*self.context.plugin;
-        if !is_trusted && !plugin.local_registries.iter().any(|allowed| allowed == image.registry()) {
-            let mut bridges = self.context.networks.bridge_subnets().await?;
-            bridges.push(self.context.group_subnet);
-            if is_inside_node(image.registry(), &bridges).await {
-                return Err(ImageError::InternalRegistry);
-            }
-        }
-        let credentials =
-            match find_credentials(config.auth.as_ref(), is_trusted.then_some(plugin), image.registry()).await {
-                Err(_) if config.auth_soft_fail => None,
-                found => found?,
-            };
-        let node_has_credentials = plugin.auth_file.is_some() || plugin.auth_helper.is_some();
-        let are_withheld = node_has_credentials && !is_trusted && credentials.is_none();
-        let may_retry_without = config.auth_soft_fail && credentials.is_some();
-        match self.pull_with_progress(ImageSource::Registry(credentials)).await {
-            Err(error) if error.is_permanent() && may_retry_without => {
-                Ok(self.pull_with_progress(ImageSource::Registry(None)).await?)
-            }
-            Err(error) if error.is_permanent() && are_withheld => Err(ImageError::CredentialsWithheld(error)),
-            outcome => Ok(outcome?),
-        }
-    }
-
-    async fn pull_with_progress(&self, source: ImageSource) -> Result<String, Arc<FetchError>> {
-        let (mut fetch, progress) = self.lease.fetch(source);
-        let mut delay = FIRST_PROGRESS_DELAY;
-        loop {
-            if let Ok(outcome) = tokio::time::timeout(delay, &mut fetch).await {
-                return outcome;
-            }
-            self.handle.notify(format!("Pulling the image {}: {}", self.spec.written_image(), *progress.borrow()));
-            delay *= 2;
-        }
-    }
 }

@@ -8,7 +8,8 @@
 //! | `driver` | [`DockerDriver`]: runs attempts, and adopts the containers of an earlier agent |
 //! | `spec` | A task to the request for its container, once the node is seen to allow all that it asks for |
 //! | `pins` | Keeps a task from swapping the source of a mount after it was checked |
-//! | `launch` | Gets the image and creates the container |
+//! | `image_getter` | Gets a task's image, for its start or ahead of it |
+//! | `launch` | Creates the container |
 //! | `monitor` | Starts the container, follows it to its end and removes it |
 //! | `pause` | The second container through which a task joins its group's network |
 //! | `image` | Names of images, pulls, credentials, and the removal of unused images |
@@ -29,6 +30,7 @@ mod exec;
 mod handle;
 mod helper;
 mod image;
+mod image_getter;
 mod labels;
 mod launch;
 mod logs;

@@ -11,7 +11,9 @@ use drover_supervisor::Deadline;
 use futures_util::future::{self, BoxFuture};
 use futures_util::stream::{self, BoxStream};
 
-use crate::{DriverError, Exec, ExecRequest, TaskConfig, TaskKey, TaskStatus, TaskUpdate, Usage};
+use crate::{
+    DriverError, Exec, ExecRequest, PrefetchError, PrefetchRequest, TaskConfig, TaskKey, TaskStatus, TaskUpdate, Usage,
+};
 
 /// Starts an attempt when it is polled, and resolves once the attempt runs or has failed to start.
 pub type StartFuture = BoxFuture<'static, TaskStatus>;
@@ -40,6 +42,13 @@ pub trait Driver: Send + Sync {
     /// Variables that replace the node's `NOMAD_*` ones for a task with this `config`, before any `${...}` is filled in.
     fn env_overrides(&self, _config: &Settings) -> Texts {
         Texts::new()
+    }
+
+    /// Fetches the image of a task that may soon be placed here. Dropping the future gives that up.
+    ///
+    /// It succeeds without fetching if the request does not say enough, since the task's start may yet succeed.
+    fn prefetch(&self, _request: PrefetchRequest) -> BoxFuture<'static, Result<(), PrefetchError>> {
+        Box::pin(future::ok(()))
     }
 
     /// Checks a task and prepares one attempt. This call may block. Nothing starts until the future is polled.

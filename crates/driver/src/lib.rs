@@ -24,6 +24,7 @@ mod driver;
 mod error;
 mod exec;
 mod network_files;
+mod prefetch;
 pub mod process;
 pub mod runtime;
 mod status;
@@ -38,6 +39,7 @@ pub use drover_supervisor::{Deadline, User, uptime};
 pub use error::{ConfigError, DriverError};
 pub use exec::{Exec, ExecFuture, ExecInput, ExecRequest, ExecStreams, OutputStream};
 pub use network_files::{NameOverrides, NetworkFileError};
+pub use prefetch::{PrefetchError, PrefetchRequest};
 pub use status::{CpuRate, TaskEnd, TaskStatus, Usage};
 pub use task::{
     GroupNetwork, LogConfig, Mount, PortMapping, TaskConfig, TaskDirs, TaskKey, TaskResources, TaskUpdate, bytes,

@@ -45,6 +45,8 @@ pub enum TaskEnd {
     NotStarted(String),
     /// No attempt can start, for the reason that this event gives.
     Unrecoverable(TaskEventKind),
+    /// No attempt can start, because the task's image is refused for this reason.
+    ImageRefused(String),
 }
 
 /// What a task has used so far.

@@ -9,6 +9,8 @@
 
 pub mod record;
 mod remove;
+#[cfg(feature = "simulation")]
+pub mod simulation;
 mod thread;
 mod tmpfs;
 

@@ -7,6 +7,10 @@ static THREADS: Semaphore = Semaphore::const_new(4);
 
 /// Runs `call` on one of a few threads that the whole process shares. A panic in it goes on in the caller.
 pub async fn blocking<T: Send + 'static>(call: impl FnOnce() -> T + Send + 'static) -> T {
+    #[cfg(feature = "simulation")]
+    if crate::simulation::is_entered() {
+        return blocking_unbounded(call).await;
+    }
     let permit = THREADS.acquire().await;
     blocking_unbounded(move || {
         let _permit = permit;
@@ -17,6 +21,11 @@ pub async fn blocking<T: Send + 'static>(call: impl FnOnce() -> T + Send + 'stat
 
 /// For a caller that bounds its own calls, and must neither wait for starting tasks nor keep them waiting.
 pub async fn blocking_unbounded<T: Send + 'static>(call: impl FnOnce() -> T + Send + 'static) -> T {
+    #[cfg(feature = "simulation")]
+    if crate::simulation::is_entered() {
+        tokio::task::yield_now().await;
+        return call();
+    }
     match tokio::task::spawn_blocking(call).await.map_err(|error| error.try_into_panic()) {
         Ok(value) => value,
         Err(Ok(panic)) => std::panic::resume_unwind(panic),

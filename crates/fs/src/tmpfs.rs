@@ -15,6 +15,10 @@ use crate::fd_path;
 /// Mounts a tmpfs on a directory, with the directory's owner and mode, unless it is a mount point already. Where the
 /// agent may not mount, the directory stays on the disk.
 pub fn mount_tmpfs(path: &Path, size: Mib) -> io::Result<()> {
+    #[cfg(feature = "simulation")]
+    if crate::simulation::is_entered() {
+        return Ok(());
+    }
     if !rustix::process::geteuid().is_root() {
         return Ok(());
     }

@@ -1,12 +1,13 @@
 //! Validates a job's `template` blocks, their text included.
 
-use std::collections::BTreeSet;
-use std::path::{Component, Path};
+use std::collections::BTreeMap;
 
 use drover_model::Job;
-use drover_model::job::{ChangeMode, FieldPath, Problem, Task, Template};
+use drover_model::job::{ChangeMode, FieldPath, Group, Problem, Task, Template, check_printed_name};
 
 const TEMPLATES_MAX: usize = 500;
+/// How many names of one template are checked at submission. The node checks all that it prints.
+const PRINTED_NAMES_MAX: usize = 100;
 
 /// A problem, and where it is in the template's text.
 pub(crate) struct TemplateProblem {
@@ -19,25 +20,15 @@ pub(crate) fn check(job: &Job) -> Vec<TemplateProblem> {
     let mut problems = Vec::new();
     for (path, group) in FieldPath::root().each("TaskGroups", &job.groups) {
         for (path, task) in path.each("Tasks", &group.tasks) {
-            check_task(task, &path, &mut problems);
+            check_task(job, group, task, &path, &mut problems);
         }
     }
     problems
 }
 
-fn check_task(task: &Task, path: &FieldPath, problems: &mut Vec<TemplateProblem>) {
-    let mut destinations = BTreeSet::new();
+fn check_task(job: &Job, group: &Group, task: &Task, path: &FieldPath, problems: &mut Vec<TemplateProblem>) {
     for (nth, (path, template)) in path.each("Templates", &task.templates).enumerate() {
-        let destination = normalize_destination(&template.destination);
-        let of_task = [
-            (nth == TEMPLATES_MAX, "DestPath", "the task has more templates than the limit of 500"),
-            (destination.is_none(), "DestPath", "`destination` must name a file in the task's folder or `../alloc`"),
-            (
-                destination.is_some_and(|steps| !destinations.insert(steps)),
-                "DestPath",
-                "another template has this `destination`",
-            ),
-        ];
+        let of_task = [(nth == TEMPLATES_MAX, "DestPath", "the task has more templates than the limit of 500")];
         let errors = of_task.into_iter().chain(errors(template)).filter(|(applies, ..)| *applies);
         problems.extend(errors.map(|(_, field, message)| TemplateProblem {
             problem: Problem::error(path.field(field), message),
@@ -45,10 +36,20 @@ fn check_task(task: &Task, path: &FieldPath, problems: &mut Vec<TemplateProblem>
         }));
 
         let text = template.data.as_deref().unwrap_or_default();
-        if let Err(error) = drover_template::Template::parse(text, &template.left_delimiter, &template.right_delimiter)
-        {
-            let problem = Problem::error(path.field("EmbeddedTmpl"), format_args!("in the template, at {error}"));
-            problems.push(TemplateProblem { problem, line: Some((error.line as usize, text.lines().count())) });
+        let path = path.field("EmbeddedTmpl");
+        let on_line =
+            |line: u32, problem| TemplateProblem { problem, line: Some((line as usize, text.lines().count())) };
+        match drover_template::Template::parse(text, &template.left_delimiter, &template.right_delimiter) {
+            Ok(parsed) => {
+                let printed: BTreeMap<_, _> = parsed.printed_variables().collect();
+                for (name, line) in printed.into_iter().take(PRINTED_NAMES_MAX) {
+                    let found = check_printed_name(job, group, task, name, &path);
+                    problems.extend(found.into_iter().map(|problem| on_line(line, problem)));
+                }
+            }
+            Err(error) => {
+                problems.push(on_line(error.line, Problem::error(path, format_args!("in the template, at {error}"))));
+            }
         }
     }
 }
@@ -77,24 +78,4 @@ fn errors(template: &Template) -> [(bool, &'static str, &'static str); 7] {
         (template.mode().is_none(), "Perms", "`perms` must be octal, from \"0000\" to \"0777\""),
         (wait.is_some_and(|(min, max)| !max.0.is_zero() && min.0 > max.0), "Wait", "`min` must not be more than `max`"),
     ]
-}
-
-/// The steps from the allocation's directory to a destination, so that two spellings of one file compare equal.
-/// `None` if the destination is outside the task's directory and `alloc`.
-fn normalize_destination(destination: &str) -> Option<Vec<String>> {
-    const DIRS: [(&str, &str); 3] =
-        [("${NOMAD_TASK_DIR}", "local"), ("${NOMAD_SECRETS_DIR}", "secrets"), ("${NOMAD_ALLOC_DIR}", "../alloc")];
-
-    let expanded = DIRS.iter().fold(destination.to_owned(), |text, (name, dir)| text.replace(name, dir));
-    let mut steps = vec![String::new()];
-    for step in Path::new(&expanded).components() {
-        match step {
-            Component::Normal(name) => steps.push(name.to_string_lossy().into()),
-            Component::ParentDir => {
-                steps.pop()?;
-            }
-            _ => {}
-        }
-    }
-    (steps.len() > 1 && ["", "alloc"].contains(&&*steps[0])).then_some(steps)
 }

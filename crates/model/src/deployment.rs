@@ -61,6 +61,18 @@ pub enum FailureCause {
     Unhealthy(Arc<str>),
     /// `deployment fail`.
     ByUser,
+    /// A registry has refused an image of this group, and none of its allocations is healthy. This needs format 3.
+    ImageRefused(Arc<str>),
+}
+
+impl FailureCause {
+    /// The group at fault, if one is.
+    pub fn group(&self) -> Option<&Arc<str>> {
+        match self {
+            Self::NoProgress(group) | Self::Unhealthy(group) | Self::ImageRefused(group) => Some(group),
+            Self::ByUser => None,
+        }
+    }
 }
 
 /// What `auto_revert` did about a failed deployment.
@@ -280,6 +292,7 @@ impl Deployment {
             DeploymentPhase::Failed(failure) => match failure.cause {
                 FailureCause::NoProgress(_) => "Failed due to progress deadline",
                 FailureCause::Unhealthy(_) => "Failed due to unhealthy allocations",
+                FailureCause::ImageRefused(_) => "Failed due to an image that cannot be fetched",
                 FailureCause::ByUser => "Deployment marked as failed",
             },
         };

@@ -81,6 +81,7 @@ impl Progress {
     pub fn downgrade(&mut self, format: Format) {
         for task in self.tasks.iter_mut().filter(|_| format < Format::Three) {
             task.stale_templates.clear();
+            task.is_image_refused = false;
         }
     }
 }

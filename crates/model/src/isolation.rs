@@ -9,7 +9,7 @@ use crate::job::NamespaceMode;
 use crate::privilege::Capability;
 use crate::volume::HostVolume;
 
-const DEFAULT_CHROOT_DIRS: [&str; 7] = ["/bin", "/etc", "/lib", "/lib32", "/lib64", "/sbin", "/usr"];
+pub(crate) const DEFAULT_CHROOT_DIRS: [&str; 7] = ["/bin", "/etc", "/lib", "/lib32", "/lib64", "/sbin", "/usr"];
 
 /// A node's settings for sandboxes, networks and host volumes.
 #[derive(Debug, Clone, PartialEq)]

@@ -33,6 +33,7 @@ pub mod launch;
 pub mod node;
 pub mod plan;
 pub mod plugin;
+pub mod prefetch;
 pub mod privilege;
 pub mod reason;
 pub mod scaling;

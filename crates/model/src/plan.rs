@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::alloc::{AllocatedResources, RescheduleEvent, StopCause};
 use crate::deployment::{DeploymentUpdate, PlacementKind};
+use crate::prefetch::Prefetch;
 use crate::reason::Unplaced;
 use crate::version::Revision;
 use crate::{AllocId, EvalId, Format, JobKey, MoveId, NodeId, Timestamp, VolumeId};
@@ -74,8 +75,8 @@ impl Plan {
 
     /// The format that every server must read before this plan goes into the log.
     pub fn format(&self) -> Format {
-        let is_deferred = self.backlog.as_ref().is_some_and(|backlog| backlog.deferred);
-        let is_new = is_deferred || !self.release.is_empty() || !self.moves.is_empty();
+        let waits = self.backlog.as_ref().is_some_and(|backlog| backlog.deferred || !backlog.prefetches.is_empty());
+        let is_new = waits || !self.release.is_empty() || !self.moves.is_empty();
         Format::two_if(self.step.is_some()).max(Format::three_if(is_new))
     }
 }
@@ -121,6 +122,16 @@ pub struct Backlog {
     /// first such job in the queue has any effect.
     #[serde(rename = "claim")]
     pub reservation: Option<NodeId>,
+    /// The replacements that wait for their images.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub prefetches: Vec<Prefetch>,
+}
+
+impl Backlog {
+    /// The prefetch for the replacement of `alloc`, if there is one.
+    pub fn prefetch_of(&self, alloc: AllocId) -> Option<&Prefetch> {
+        self.prefetches.iter().find(|prefetch| prefetch.alloc == alloc)
+    }
 }
 
 /// The cluster's settings for placement.

@@ -1,6 +1,7 @@
 //! What a node is told by its agent, and what it is built from.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use drover_hooks::{ConsulAgent, EnvConfig, Hooks, Random};
 use drover_model::node::NodeInfo;
 use drover_protocol::Clock;
 use drover_protocol::uplink::{Event, Uplink};
-use drover_storage::VolumeStore;
+use drover_storage::{Space, VolumeStore};
 use tokio::sync::mpsc;
 
 use crate::heartbeat_stop::BootClock;
@@ -41,6 +42,8 @@ pub struct Dependencies {
     /// Where `consul` services are registered.
     pub consul: Arc<ConsulAgent>,
     pub volumes: VolumeStore,
+    /// How full the file system of a directory is.
+    pub disk_space: fn(&Path) -> Space,
     pub journal: Box<dyn Journal>,
     pub clock: Clock,
     pub boot_clock: Box<dyn BootClock>,

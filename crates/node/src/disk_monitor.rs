@@ -6,12 +6,11 @@
 
 use std::collections::HashMap;
 use std::convert::Infallible;
-use std::path::Path;
 use std::time::Duration;
 
 use drover_fs::blocking_unbounded;
 use drover_model::{AllocId, Mib};
-use drover_storage::{AllocDir, Amount, Space, measure};
+use drover_storage::{Amount, Space, measure};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
 
@@ -88,7 +87,6 @@ impl Tracked {
 }
 
 struct Monitor<'a> {
-    alloc_dir: &'a Path,
     manager: &'a ManagerHandle,
     collector: &'a Collector,
     space: Space,
@@ -97,9 +95,9 @@ struct Monitor<'a> {
     allocs: HashMap<AllocId, Tracked>,
 }
 
-pub(crate) async fn run(alloc_dir: &Path, manager: &ManagerHandle, collector: &Collector) -> Infallible {
-    let space = Space::of(alloc_dir);
-    let mut monitor = Monitor { alloc_dir, manager, collector, space, growth: 0, allocs: HashMap::new() };
+pub(crate) async fn run(manager: &ManagerHandle, collector: &Collector) -> Infallible {
+    let space = collector.space();
+    let mut monitor = Monitor { manager, collector, space, growth: 0, allocs: HashMap::new() };
     let mut next_round = Instant::now();
     let mut last_seen = Space::default();
     let mut was_nearly_full = false;
@@ -132,9 +130,9 @@ fn poll_interval(space: Space) -> Duration {
 }
 
 /// Resolves once the disk passes the test.
-async fn until(alloc_dir: &Path, test: impl Fn(Space) -> bool) {
+async fn until(collector: &Collector, test: impl Fn(Space) -> bool) {
     loop {
-        let space = Space::of(alloc_dir);
+        let space = collector.space();
         if test(space) {
             return;
         }
@@ -143,14 +141,14 @@ async fn until(alloc_dir: &Path, test: impl Fn(Space) -> bool) {
 }
 
 /// Resolves once the disk is critical, and has less available than `below`.
-async fn until_critical(alloc_dir: &Path, below: u64) {
+async fn until_critical(collector: &Collector, below: u64) {
     sleep(WAIT_MIN).await;
-    until(alloc_dir, |space| space.is_critical() && space.available < below).await;
+    until(collector, |space| space.is_critical() && space.available < below).await;
 }
 
 impl Monitor<'_> {
     fn poll(&mut self) -> Space {
-        let space = Space::of(self.alloc_dir);
+        let space = self.collector.space();
         self.growth = self.growth.saturating_add(space.used.bytes.saturating_sub(self.space.used.bytes));
         self.space = space;
         space
@@ -158,21 +156,21 @@ impl Monitor<'_> {
 
     /// A walk that can wait is given up if the disk fills meanwhile, since its figures would be too old by its end.
     async fn measure_unless_filling(&mut self, age_max: Duration) -> Duration {
-        let alloc_dir = self.alloc_dir;
+        let collector = self.collector;
         tokio::select! {
             walking_time = self.measure(|alloc| !alloc.is_warned, age_max) => walking_time,
-            () = until(alloc_dir, Space::is_nearly_full) => Duration::ZERO,
+            () = until(collector, Space::is_nearly_full) => Duration::ZERO,
         }
     }
 
     /// Collects what is finished, and if that is not enough stops one allocation. Returns the time spent on walks.
     async fn free_space(&mut self, age_max: Duration) -> Duration {
-        let alloc_dir = self.alloc_dir;
+        let collector = self.collector;
         // Removing many files takes long. It is waited for unless a writer is using up the last of the disk meanwhile.
         let available_before = self.space.available;
         tokio::select! {
             _ = self.collector.collect(Pressure::NearlyFull) => {}
-            () = until_critical(alloc_dir, available_before) => {}
+            () = until_critical(collector, available_before) => {}
         }
         if !self.poll().is_nearly_full() {
             return Duration::ZERO;
@@ -184,7 +182,7 @@ impl Monitor<'_> {
         let would_help = self.furthest_over(began).is_some_and(|(_, alloc)| alloc.excess() >= self.space.reserve());
         tokio::select! {
             _ = self.measure(Tracked::is_large, age_max) => {}
-            () = until_critical(alloc_dir, u64::MAX), if would_help => {}
+            () = until_critical(collector, u64::MAX), if would_help => {}
         }
         let walking_time = began.elapsed();
         if self.poll().is_nearly_full()
@@ -213,8 +211,8 @@ impl Monitor<'_> {
         let began = Instant::now();
         let growth = self.growth;
         let is_due = |alloc: &Tracked| alloc.latest.is_none_or(|latest| latest.may_exceed(alloc.size, growth, age_max));
-        for (&id, alloc) in self.allocs.iter_mut().filter(|(_, alloc)| wanted(alloc) && is_due(alloc)) {
-            let root = AllocDir::new(self.alloc_dir, id).root;
+        for alloc in self.allocs.values_mut().filter(|alloc| wanted(alloc) && is_due(alloc)) {
+            let root = alloc.handle.alloc().dir().root;
             let used = blocking_unbounded(move || measure(&root)).await;
             alloc.latest = Some(Measurement { used, growth, at: Instant::now() });
             if alloc.excess() > 0 && !alloc.is_warned {

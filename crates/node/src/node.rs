@@ -45,8 +45,19 @@ impl Node {
 /// Adopts what an earlier agent left running, and returns the node with the future that runs it. Dropping the future
 /// leaves the tasks running.
 pub fn start(config: Config, dependencies: Dependencies) -> Result<(Node, BoxFuture<'static, ()>), StoreError> {
-    let Dependencies { uplink, events, drivers, hooks, consul, volumes, journal, clock, boot_clock, random } =
-        dependencies;
+    let Dependencies {
+        uplink,
+        events,
+        drivers,
+        hooks,
+        consul,
+        volumes,
+        disk_space,
+        journal,
+        clock,
+        boot_clock,
+        random,
+    } = dependencies;
     let (store, mut restored) = Store::open(journal)?;
     let meta = Meta::new(&config.meta, restored.take(Key::Meta)?.unwrap_or_default(), store.clone());
     let boot_id = boot_clock.boot_id();
@@ -54,20 +65,23 @@ pub fn start(config: Config, dependencies: Dependencies) -> Result<(Node, BoxFut
     let description = NodeDescription::new(NodeInfo { meta: meta.effective(), ..config.info }, uplink.clone());
     let services = Arc::new(ServiceRegistry::new(consul.clone(), uplink.clone()));
     let alloc_dir = config.env.alloc_dir.clone();
+    let trusted_namespaces = config.env.trusted_namespaces.clone();
+    let env = Arc::new(EnvBuilder::new(config.env, description.clone(), drivers.clone(), clock, random));
 
     let (manager, commands) = ManagerHandle::new();
     let calls = Arc::new(CallHandler::new(CallConfig {
         manager: manager.clone(),
         node: description.clone(),
+        env: env.clone(),
         services: services.clone(),
         consul: consul.clone(),
         alloc_dir: alloc_dir.clone(),
-        trusted_namespaces: config.env.trusted_namespaces.clone(),
+        trusted_namespaces,
         is_exec_disabled: config.is_exec_disabled,
     }));
     let node = Node { manager: manager.clone(), calls: calls.clone() };
     let runners = Arc::new(RunnerConfig {
-        env: Arc::new(EnvBuilder::new(config.env, description.clone(), drivers.clone(), clock, random)),
+        env,
         hooks: hooks.clone(),
         services: services.clone(),
         heartbeat_stop: heartbeat_stop.clone(),
@@ -96,14 +110,14 @@ pub fn start(config: Config, dependencies: Dependencies) -> Result<(Node, BoxFut
             tokio::join!(fingerprints.follow(&description), hooks.fingerprint(&description), syncing);
             std::future::pending().await
         };
-        let collector = Collector::new(config.gc, alloc_dir.clone(), manager.clone(), clock);
+        let collector = Collector::new(config.gc, alloc_dir, disk_space, manager.clone(), clock);
         tokio::select! {
             () = managing => {}
             () = dispatch(events, &manager, calls) => {}
             () = describing => {}
             never = heartbeat_stop.run(&store) => match never {},
             never = collector.run() => match never {},
-            never = disk_monitor::run(&alloc_dir, &manager, &collector) => match never {},
+            never = disk_monitor::run(&manager, &collector) => match never {},
         }
     };
     Ok((node, Box::pin(running)))

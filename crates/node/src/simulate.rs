@@ -11,7 +11,7 @@ use drover_model::job::{BRIDGE_MODE, NONE_MODE, Service, Task, driver_names, reg
 use drover_model::node::{Capacity, DEFAULT_HOST_NETWORK, DriverHealth, HostAddress, NodeInfo};
 use drover_model::privilege::{Capability, Privilege};
 use drover_model::{AllocId, DEFAULT_POOL, Mhz, Mib, NodeId, Timestamp};
-use drover_protocol::call::{CallError, Reply};
+use drover_protocol::call::{Call, CallError, Reply};
 use drover_protocol::session::Assignment;
 use drover_protocol::uplink::{Assigned, Event, Uplink};
 use tokio::sync::mpsc;
@@ -96,6 +96,7 @@ pub async fn simulate(nodes: SimulatedNode, uplink: Uplink, mut events: mpsc::Re
                     }
                 }
             }
+            Event::Call { call: Call::Prefetch(_), mut link, .. } => drop(link.send(&Reply::Done).await),
             Event::Call { mut link, .. } => {
                 let refusal = CallError::Invalid("this is a simulated node, which has no processes or files".into());
                 link.send(&Reply::Failed(refusal)).await.ok();

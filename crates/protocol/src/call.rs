@@ -79,6 +79,16 @@ pub enum Call {
     },
     /// Sets and unsets dynamic meta; with no changes it only reads. Answered with `Meta`.
     Meta { changes: BTreeMap<String, Option<String>> },
+    /// Fetches the images that this allocation would need, and starts nothing. Answered by a node of format 3: with
+    /// `Done`, or with [`CallError::Forbidden`] if asking again would not help.
+    Prefetch(Box<crate::session::Assignment>),
+}
+
+impl Call {
+    /// Whether the call is worth holding for a moment while its node reconnects. A figure for a page is not.
+    pub fn waits_for_node(&self) -> bool {
+        !matches!(self, Self::Stats { .. } | Self::Disk { .. } | Self::Usage { .. } | Self::Consul { .. })
+    }
 }
 
 /// An operation on a volume's files. During a long one, the node sends an empty `Output` as a keep-alive.

@@ -106,6 +106,9 @@ pub struct Assignment<V = Version> {
     /// Whether the stop skips the `shutdown_delay`s.
     #[serde(default)]
     pub skips_delays: bool,
+    /// For an allocation that is stopping, how long is left of its node's drain.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub drain_time_left: Option<Duration>,
     /// The servers consider the allocation ended. A node that does not know it must not start it.
     pub ended: bool,
     /// The servers are waiting for the node to confirm the end, even if the node has never seen the allocation.
@@ -119,7 +122,7 @@ pub struct Assignment<V = Version> {
 }
 
 impl<V> Assignment<V> {
-    pub(crate) fn with_version(self, version: Version) -> Assignment {
+    pub fn with_version(self, version: Version) -> Assignment {
         let Self {
             id,
             node,
@@ -134,6 +137,7 @@ impl<V> Assignment<V> {
             canary,
             stop,
             skips_delays,
+            drain_time_left,
             ended,
             unconfirmed,
             memory_oversubscription,
@@ -153,6 +157,7 @@ impl<V> Assignment<V> {
             canary,
             stop,
             skips_delays,
+            drain_time_left,
             ended,
             unconfirmed,
             memory_oversubscription,

@@ -46,6 +46,10 @@ pub(crate) fn pass<'a>(
     } else {
         plan_allocs(ctx, &reconcilers, cluster, ids, pace, requeue)
     };
+    if result.plan.as_ref().and_then(|plan| plan.backlog.as_ref()).is_some_and(|new| !new.prefetches.is_empty()) {
+        // The plan may start the progress deadline, which the next pass must wait for.
+        result.requeue.no_later_than(ctx.now);
+    }
     let is_settled = result.plan.as_ref().is_none_or(|plan| plan.backlog.is_some() && plan.place.is_empty());
     if step.is_none() && is_settled && deployment::is_complete(ctx, &reconcilers) {
         step = Some(DeploymentUpdate::Succeed);
@@ -130,6 +134,8 @@ fn plan_allocs<'a>(
     for at in failed_groups.iter().filter_map(|failed| failed.candidates.refusal_expires_at) {
         requeue.no_later_than(at);
     }
+    // Reports may change which allocations are next, and so which prefetches are needed.
+    requeue.on_report |= !backlog.as_ref().unwrap_or(&ctx.record.backlog).prefetches.is_empty();
     let claim = backlog.as_ref().unwrap_or(&ctx.record.backlog).reservation;
     let blocked_on =
         failed_groups.iter().map(|failed| failed.blocked_on(ctx, builder.cluster, claim.is_some())).collect();

@@ -70,7 +70,7 @@ impl Add for Resources {
     }
 }
 
-/// The sum of the `resources` and `network` blocks of a group and its tasks.
+/// What the `resources` and `network` blocks of a group and its tasks come to.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub(crate) struct ResourceRequest {
     /// Excludes the CPU that `cores` count for, which differs from node to node.
@@ -106,11 +106,7 @@ impl ResourceRequest {
         let mut ports: Vec<_> = of_group.chain(of_tasks).collect();
         ports.sort_by_key(|port| port.fixed.is_none());
         Self {
-            resources: Resources {
-                cpu: task_resources().map(|task_resources| task_resources.cpu).sum(),
-                memory: task_resources().map(|task_resources| task_resources.memory).sum(),
-                disk: group.ephemeral_disk.size,
-            },
+            resources: Resources { cpu: group.cpu(), memory: group.memory(), disk: group.ephemeral_disk.size },
             cores: task_resources().map(|task_resources| task_resources.cores).fold(0, u32::saturating_add),
             ports,
         }

@@ -30,6 +30,8 @@ pub struct Scheduler {
     resume_queue: ResumeQueue,
     launcher: Launcher,
     system_jobs: BTreeSet<JobKey>,
+    /// The jobs that have prefetches. They need another node if theirs goes down or is drained.
+    prefetching: BTreeSet<JobKey>,
     /// The active reservation as of the last [`Self::process_changes`].
     reservation: Option<(QueueRank, NodeId)>,
     pending: PendingChanges,
@@ -75,6 +77,7 @@ impl Scheduler {
             resume_queue: ResumeQueue::default(),
             launcher: Launcher::default(),
             system_jobs: BTreeSet::new(),
+            prefetching: BTreeSet::new(),
             reservation: None,
             pending: PendingChanges::default(),
             paused: state.scheduler_config().paused,
@@ -134,6 +137,12 @@ impl Scheduler {
             Change::Alloc { before: None, after: Some(alloc) } => self.alloc_placed(state, alloc),
             Change::Alloc { before: Some(before), after: Some(after) } => self.alloc_changed(state, before, after),
             Change::Alloc { after: None, .. } | Change::Deployment { .. } | Change::Ended(_) | Change::Violation(_) => {
+            }
+            Change::PrefetchesOrdered(job) => self.track_prefetches(state, job),
+            Change::PrefetchReported(job) => {
+                if let Some(record) = state.job(job) {
+                    self.queue.add_for_report(state, job, record.modified.at);
+                }
             }
             Change::Node { before, after } => self.node_changed(state, before.as_deref(), after.as_deref()),
             Change::Volume(volume) => self.wake_volume_waiters(state, &volume.name),
@@ -219,7 +228,16 @@ impl Scheduler {
         plan
     }
 
+    fn track_prefetches(&mut self, state: &State, job: &JobKey) {
+        if state.job(job).is_some_and(|record| !record.backlog.prefetches.is_empty()) {
+            self.prefetching.insert(job.clone());
+        } else {
+            self.prefetching.remove(job);
+        }
+    }
+
     fn job_changed(&mut self, state: &State, job: &JobKey) {
+        self.track_prefetches(state, job);
         self.blocked.leave(job);
         self.queue.add(state, job);
         let record = state.job(job);
@@ -299,6 +317,10 @@ impl Scheduler {
         let of_concern = state.allocs_on_node(id).filter(|alloc| alloc.is_live() || is_last(alloc) || has_data(alloc));
         for alloc in of_concern {
             self.queue.add(state, &alloc.job);
+        }
+        let prefetches_there = |record: &JobRecord| record.backlog.prefetches.iter().any(|each| each.node == id);
+        for job in self.prefetching.iter().filter(|job| state.job(job).is_some_and(|record| prefetches_there(record))) {
+            self.queue.add(state, job);
         }
         // How long an unconfirmed writer keeps other jobs off its volumes depends on its node's status.
         for alloc in state.allocs_on_node(id).filter(|alloc| alloc.unconfirmed) {

@@ -39,7 +39,7 @@ impl State {
     /// The version that `command` would add if it were applied now. The match lists every command, so that a new one
     /// cannot skip admission by default.
     pub fn new_version(&self, command: &Command) -> Option<NewVersion> {
-        use LaunchCommand::{Dispatch, Force, Release, Scheduled};
+        use LaunchCommand::{Dispatch, Force, Refresh, Release, Scheduled};
         match command {
             Command::By { command, .. } => self.new_version(command),
             Command::RegisterJob { job, .. }
@@ -59,9 +59,9 @@ impl State {
             Command::Launch(Force { parent, .. } | Scheduled { parent, .. }) => {
                 Some(NewVersion::Launched(self.job(parent)?.job().clone()))
             }
-            // These store no job from a caller. `auto_revert` skips a version that `check_capabilities` refuses.
+            // These store no job from a caller. `auto_revert` and a refresh skip a version that `check_capabilities` refuses.
             Command::Deployment(DeploymentCommand::Order { .. } | DeploymentCommand::SetStable { .. })
-            | Command::Launch(Release(_))
+            | Command::Launch(Release(_) | Refresh(_))
             | Command::StopJob { .. }
             | Command::StopAlloc { .. }
             | Command::EvaluateJob { .. }
@@ -82,6 +82,7 @@ impl State {
             | Command::Access(_)
             | Command::Session(_)
             | Command::Variables(_)
+            | Command::Prefetched(_)
             | Command::Volume(_) => None,
         }
     }

@@ -94,6 +94,7 @@ pub enum Command {
     Session(crate::SessionCommand),
     Variables(VariableCommand),
     Volume(crate::VolumeCommand),
+    Prefetched(crate::PrefetchReport),
 }
 
 impl Command {
@@ -102,7 +103,7 @@ impl Command {
         match self {
             Self::RegisterJob { job, .. } => job.format(),
             Self::Plan(plan) => plan.format(),
-            Self::Volume(_) => Format::Three,
+            Self::Volume(_) | Self::Prefetched(_) | Self::Launch(crate::LaunchCommand::Refresh(_)) => Format::Three,
             Self::Access(AccessCommand::PutNamespace(namespace)) => namespace.format(),
             Self::Drain(DrainCommand { action: crate::DrainAction::Start(spec), .. }) if spec.move_volumes => {
                 Format::Three
@@ -157,6 +158,10 @@ pub enum Change {
     },
     /// A volume has a new status. This is its record from before the change.
     Volume(Arc<drover_model::volume::VolumeRecord>),
+    /// A job has another list of prefetches.
+    PrefetchesOrdered(JobKey),
+    /// One of a job's prefetches has a new status.
+    PrefetchReported(JobKey),
     SchedulerConfig,
     /// The command broke an invariant, and was applied all the same.
     Violation(crate::Violation),

@@ -84,6 +84,7 @@ impl Txn<'_> {
 
     /// Records that `job` is planned except for `backlog`, and completes its pending evaluations.
     pub(crate) fn close_evals(&mut self, job: &JobKey, backlog: &Backlog) {
+        self.announce_prefetches(job, backlog);
         let Some(record) = self.touch_job(job) else { return };
         record.unplanned = false;
         let was_blocked = std::mem::replace(&mut record.backlog, backlog.clone()).blocked;

@@ -7,7 +7,7 @@ use drover_model::alloc::progress::AllocStatus;
 use drover_model::alloc::{Alloc, StopCause};
 use drover_model::eval::Trigger;
 use drover_model::job::{Change as Edit, Group, change};
-use drover_model::launch::{LaunchGate, Launches, Origin, Outcome};
+use drover_model::launch::{DispatchOverrides, LaunchGate, Launches, Origin, Outcome};
 use drover_model::plan::Backlog;
 use drover_model::version::{JobVersion, Revision, Submission, Tag};
 use drover_model::{EvalId, Index, Job, JobKey, Stamp};
@@ -44,6 +44,12 @@ pub struct JobRecord {
     /// Allocations of versions before this one are replaced, even if nothing differs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub redeployed: Option<Revision>,
+    /// Whether the current version is a revert to a stable one, and so has no canaries and no `after` to wait for.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub returns_to_stable: bool,
+    /// What the dispatch set, if this is a dispatched job that an edit of its parent may reach.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) overrides: Option<Box<DispatchOverrides>>,
     /// Allocation counts by group. Allocations that have ended stay counted after they are collected.
     pub counts: BTreeMap<Arc<str>, Counts>,
     pub backlog: Backlog,
@@ -205,6 +211,7 @@ impl JobRecord {
         self.earlier.append(&mut older);
         self.stable.retain(|revision| self.earlier.contains(revision));
         self.interrupted = version.stopped && !was_dead;
+        self.returns_to_stable = false;
         if was_dead || old.stopped {
             self.wanted_since = version.submitted.index;
         }
@@ -450,6 +457,8 @@ impl Txn<'_> {
             earlier: Vec::new(),
             stable: BTreeSet::new(),
             redeployed: None,
+            returns_to_stable: false,
+            overrides: None,
             tags: BTreeMap::new(),
             forced: None,
             counts: BTreeMap::new(),

@@ -27,6 +27,7 @@ mod jobs;
 mod multi_index;
 mod nodes;
 mod plans;
+mod prefetches;
 mod scaling;
 mod services;
 mod sessions;
@@ -54,6 +55,7 @@ pub use events::{Event, EventKind, EventSubject};
 pub use garbage::{Garbage, Retention};
 pub use invariants::{BadPlan, Violation};
 pub use jobs::{Counts, JobRecord, JobStatus};
+pub use prefetches::PrefetchReport;
 pub use scaling::{Scalable, ScaleCommand};
 pub use services::Instance;
 pub use sessions::{Session, SessionCommand, SessionKind};
@@ -206,6 +208,7 @@ impl<'a> Txn<'a> {
             Command::TagVersion(command) => self.tag(command)?,
             Command::Launch(command) => self.launch(command)?,
             Command::Plan(plan) => self.apply_plan(plan)?,
+            Command::Prefetched(report) => self.report_prefetch(report),
             Command::Reports(reports) => {
                 for report in reports {
                     self.report(report);

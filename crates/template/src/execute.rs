@@ -32,7 +32,7 @@ struct Walker<'t, 'w> {
 }
 
 pub(crate) fn render(tree: &Tree, dot: Value, context: &mut dyn RenderContext) -> Result<Rendering> {
-    let dot = Traced { value: dot, is_secret: false };
+    let dot = Traced { value: dot, ..Traced::default() };
     let variables = vec![("", dot.clone())];
     let mut walker = Walker { tree, state: RenderState::new(context), variables, output: Vec::new(), depth: 0 };
     let outcome = walker.block(&tree.body, &dot);
@@ -76,7 +76,7 @@ impl<'t> Walker<'t, '_> {
         let flow = match kind {
             Kind::Text(text) => self.write(at, text.as_bytes()),
             Kind::Action(pipeline) if pipeline.targets.is_empty() => {
-                return self.pipeline(pipeline, dot).and_then(|result| self.print(at, &result.value));
+                return self.pipeline(pipeline, dot).and_then(|result| self.print(at, &result));
             }
             Kind::Action(pipeline) => return self.pipeline(pipeline, dot).map(|_| Flow::Next),
             Kind::Choice { branches, otherwise } => self.choose(branches, otherwise, dot),
@@ -100,7 +100,12 @@ impl<'t> Walker<'t, '_> {
         Ok(Flow::Next)
     }
 
-    fn print(&mut self, at: Position, value: &Value) -> Result<Flow> {
+    fn print(&mut self, at: Position, Traced { value, unset, .. }: &Traced) -> Result<Flow> {
+        if let Some(name) = unset {
+            return Err(
+                at.error(format_args!("it prints {name:?}, which is not set; `envOrDefault` gives it a default"))
+            );
+        }
         match value {
             Value::Absent(missing) => {
                 self.state.record_missing((**missing).clone()).map(|_| Flow::Next).map_err(|message| at.error(message))
@@ -131,7 +136,7 @@ impl<'t> Walker<'t, '_> {
         otherwise: &'t [Node],
         dot: &Traced,
     ) -> Result<Flow> {
-        let Traced { value, is_secret } = self.pipeline(over, dot)?;
+        let Traced { value, is_secret, .. } = self.pipeline(over, dot)?;
         let iterations: Box<dyn Iterator<Item = (Value, Value)>> = match &value {
             Value::Unknown { .. } => return Ok(Flow::Next),
             Value::Nil | Value::Absent(_) => Box::new(std::iter::empty()),
@@ -147,7 +152,7 @@ impl<'t> Walker<'t, '_> {
             return self.block(otherwise, dot);
         }
         for (key, item) in iterations {
-            let [key, item] = [key, item].map(|value| Traced { value, is_secret });
+            let [key, item] = [key, item].map(|value| Traced { value, is_secret, unset: None });
             for (name, value) in over.targets.iter().rev().zip([item.clone(), key]) {
                 self.assign(name, value);
             }
@@ -172,17 +177,20 @@ impl<'t> Walker<'t, '_> {
         }
     }
 
-    /// Evaluates a value, and records whether a secret went into it.
+    /// Evaluates a value, and records what went into it.
     fn trace(&mut self, evaluate: impl FnOnce(&mut Self) -> Result<Value>) -> Result<Traced> {
         let outer = take(&mut self.state.has_met_secret);
-        let traced = Traced { value: evaluate(self)?, is_secret: self.state.has_met_secret };
+        let value = evaluate(self)?;
+        let unset = self.state.unset.take().filter(|_| value.bytes().is_some());
+        let traced = Traced { value, is_secret: self.state.has_met_secret, unset };
         self.state.has_met_secret |= outer;
         Ok(traced)
     }
 
     /// Unwraps a stored value, marking the current pipeline as secret if the value is.
-    fn untrace(&mut self, Traced { value, is_secret }: Traced) -> Value {
+    fn untrace(&mut self, Traced { value, is_secret, unset }: Traced) -> Value {
         self.state.has_met_secret |= is_secret;
+        self.state.unset = unset;
         value
     }
 
@@ -253,7 +261,10 @@ impl<'t> Walker<'t, '_> {
                 let found = self.variables.iter().rfind(|(other, _)| other == name);
                 self.untrace(found.map(|(_, value)| value.clone()).unwrap_or_default())
             }
-            Term::Group(pipeline) => self.pipeline(pipeline, dot)?.value,
+            Term::Group(pipeline) => {
+                let result = self.pipeline(pipeline, dot)?;
+                self.untrace(result)
+            }
             Term::Function(function) => self.call(at, function, arguments, piped, dot)?,
         })
     }
@@ -268,16 +279,16 @@ impl<'t> Walker<'t, '_> {
     ) -> Result<Value> {
         match function.body {
             Body::StopsAt(truth) => {
-                let mut last = Value::Nil;
+                let mut last = Traced::default();
                 for operand in operands {
-                    last = self.operand(operand, &[], None, dot)?.value;
-                    if matches!(last, Value::Unknown { .. }) {
+                    last = self.operand(operand, &[], None, dot)?;
+                    if matches!(last.value, Value::Unknown { .. }) {
                         return Ok(UNKNOWN);
-                    } else if last.is_true() == truth {
-                        return Ok(last);
+                    } else if last.value.is_true() == truth {
+                        return Ok(self.untrace(last));
                     }
                 }
-                Ok(piped.map_or(last, |piped| piped.value))
+                Ok(self.untrace(piped.unwrap_or(last)))
             }
             Body::Include => {
                 let mut arguments = self.arguments(operands, piped, dot)?.into_iter();
@@ -290,6 +301,9 @@ impl<'t> Walker<'t, '_> {
             }
             _ => {
                 let arguments = self.arguments(operands, piped, dot)?;
+                if !function.gives_default() {
+                    self.state.unset = arguments.iter().find_map(|argument| argument.unset.clone());
+                }
                 function.call(Call::new(&mut self.state, arguments, at.line)).map_err(|message| at.error(message))
             }
         }

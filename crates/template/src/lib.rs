@@ -79,6 +79,11 @@ impl Template {
         self.0.functions.iter().map(String::as_str)
     }
 
+    /// The name and line of each `{{ env "NAME" }}` that is outside every block, and so is always printed.
+    pub fn printed_variables(&self) -> impl Iterator<Item = (&str, u32)> {
+        self.0.body.iter().filter_map(|node| Some((node.printed_variable()?, node.at.line)))
+    }
+
     /// Renders with nothing as `.`.
     pub fn render(&self, context: &mut dyn RenderContext) -> Result<Rendering, Error> {
         execute::render(&self.0, value::Value::Nil, context)

@@ -3,6 +3,8 @@
 //! The name of an input is shown to whoever may read the job, and a template can build a name out of anything. So each
 //! value is traced: it counts as secret if a secret went into the pipeline that made it, whatever was done to it since.
 
+use std::rc::Rc;
+
 use drover_model::input::{ConsulQuery, Input};
 
 use crate::value::Value;
@@ -10,11 +12,13 @@ use crate::value::Value;
 /// Replaces a store's own error message, which may quote the name that it was asked for.
 pub(crate) const REASON_WITHHELD: &str = "the reason is not shown, since it may quote the name";
 
-/// A value, and whether a secret went into it.
+/// A value, and what went into it.
 #[derive(Clone, Default)]
 pub(crate) struct Traced {
     pub value: Value,
     pub is_secret: bool,
+    /// The name of a variable that should have been set, and stands in this text as nothing.
+    pub unset: Option<Rc<str>>,
 }
 
 /// Whether an input's contents are secret. Consul is not a store of secrets, and lists hold only names.

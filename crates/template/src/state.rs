@@ -36,6 +36,8 @@ pub(crate) struct RenderState<'w> {
     /// Whether a secret has gone into the pipeline that is being evaluated.
     pub has_met_secret: bool,
     pub has_secret_in_scratch: bool,
+    /// [`crate::secrecy::Traced::unset`], for the operand that is being evaluated.
+    pub unset: Option<Rc<str>>,
     answers: BTreeMap<Input, Option<Arc<InputAnswer>>>,
     regexes: BTreeMap<Rc<str>, (Rc<Regex>, usize)>,
     steps: usize,
@@ -51,6 +53,7 @@ impl<'w> RenderState<'w> {
             is_unanswered: false,
             has_met_secret: false,
             has_secret_in_scratch: false,
+            unset: None,
             answers: BTreeMap::new(),
             regexes: BTreeMap::new(),
             steps: 0,

@@ -413,3 +413,25 @@ fn values_reach_the_environment_as_they_are() {
         assert!(error.line == 2 && !error.to_string().contains(SECRET), "{error}");
     }
 }
+
+#[test]
+fn an_unset_port_or_fact_of_the_node_may_be_tested_but_not_printed() {
+    for (text, name) in [
+        ("{{env `NOMAD_PORT_htpp`}}", "NOMAD_PORT_htpp"),
+        ("{{$rack := env `meta.rack`}}{{$rack}}", "meta.rack"),
+        ("{{printf `%s:%s` (env `HOME`) (env `attr.os.nam`) | toUpper}}", "attr.os.nam"),
+        ("{{or (env `OTHER`) (env `node.uniqe.name`)}}", "node.uniqe.name"),
+    ] {
+        let error = render(text).unwrap_err().to_string();
+        assert!(error.contains(&format!("it prints {name:?}, which is not set")), "{text}: {error}");
+    }
+    check(&[
+        ("[{{env `OTHER`}}]", "[]"),
+        ("{{if env `meta.rack`}}{{env `meta.rack`}}{{else}}none{{end}} {{env `HOME`}}", "none /home"),
+        (
+            "{{or (env `meta.rack`) `r0`}} {{env `meta.rack` | sprig_default `r1`}} [{{or (env `meta.rack`) ``}}]",
+            "r0 r1 []",
+        ),
+        ("{{eq (env `meta.rack`) ``}} {{envOrDefault `meta.rack` `r2`}}", "true r2"),
+    ]);
+}

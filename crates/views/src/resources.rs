@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use drover_model::alloc::Alloc;
 use drover_model::alloc::progress::TaskPhase;
-use drover_model::job::{Group, Task};
+use drover_model::job::{Group, Phase, Task};
 use drover_model::{Mhz, Mib};
 use drover_wire::resources::{
     AllocNetwork, AllocPort, AllocatedResources, FlatResources, MemoryResources, SharedResources, TaskCpu,
@@ -24,7 +24,7 @@ pub(crate) fn allocated(alloc: &Alloc, group: &Group) -> AllocatedResources {
         }
     };
     let total = &alloc.resources;
-    let unpinned: Mhz = group.tasks.iter().filter(|task| task.resources.cores == 0).map(|task| held(task).0).sum();
+    let unpinned: Mhz = Phase::peak(group.tasks.iter().map(|task| (task.phases(), held(task).0)));
     let mhz_per_core = (total.cpu - unpinned).0.checked_div(total.cores.len() as u64).unwrap_or(0);
     let mut cores_left = &total.cores[..];
     let mut tasks = BTreeMap::new();

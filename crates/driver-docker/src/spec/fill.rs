@@ -9,8 +9,17 @@ const LENIENT_KEYS: [&str; 4] = ["args", "entrypoint", "labels", "logging"];
 
 /// Each text that is filled in is added to the `redactor`, because Docker quotes what it is given.
 pub(super) fn fill(config: &DriverConfig, redactor: &mut Redactor) -> Result<Settings, ConfigError> {
+    fill_keys(config, redactor, |_| true)
+}
+
+/// Leaves out the keys that are not wanted.
+pub(super) fn fill_keys(
+    config: &DriverConfig,
+    redactor: &mut Redactor,
+    is_wanted: impl Fn(&str) -> bool,
+) -> Result<Settings, ConfigError> {
     let mut settings = Settings::new();
-    for (key, value) in config.written() {
+    for (key, value) in config.written().iter().filter(|(key, _)| is_wanted(key)) {
         let is_lenient = LENIENT_KEYS.contains(&key.as_str());
         let mut fill_text = |text: &str| {
             let filled = if is_lenient { config.fill(key, text) } else { config.fill_strict(key, text) }?;

@@ -3,6 +3,7 @@
 mod convert;
 mod error;
 mod fill;
+mod image;
 mod mounts;
 mod request;
 
@@ -17,10 +18,10 @@ use drover_model::plugin::DockerPlugin;
 use drover_supervisor::Logs;
 
 use self::error::SpecError;
+pub(crate) use self::image::ImageSpec;
 use self::mounts::MountSources;
 use self::request::RequestBuilder;
 use crate::client::CreateContainer;
-use crate::image::ImageName;
 use crate::networks::{JobNamespace, NetworkLease};
 use crate::pins::Pins;
 
@@ -41,15 +42,9 @@ pub(crate) struct ContainerSpec {
     pub config: DockerConfig,
     /// Knows the task's secrets, and every value that was filled into `config`.
     pub redactor: Redactor,
-    /// Whether the job's namespace may use the node's own credentials and network.
-    pub is_trusted: bool,
-    pub image: ImageName,
-    /// The file to load the image from, in place of a pull.
-    pub archive: Option<PathBuf>,
+    pub image: ImageSpec,
     /// The group's network namespace, if the container is to join it.
     pub network_namespace: Option<PathBuf>,
-    /// The namespace of the task's job.
-    pub namespace: String,
     pub pins: Option<Pins>,
     pub logs: Option<Logs>,
     pub request: CreateContainer,
@@ -71,13 +66,13 @@ impl ContainerSpec {
         redactor: &Redactor,
     ) -> Result<Self, SpecError> {
         let plugin = node.plugin;
-        let config = DockerConfig::read(settings).map_err(ConfigError::Invalid)?;
+        let mut config = DockerConfig::read(settings).map_err(ConfigError::Invalid)?;
+        config.relocate_task_dirs(&DockerConfig::read(task.config.written()).map_err(ConfigError::Invalid)?);
         check_privileges(plugin, task, &config)?;
         if !task.is_trusted {
             check_untrusted(&config)?;
         }
-        let image =
-            ImageName::parse(&config.image).ok_or_else(|| SpecError::ImageName { image: config.image.clone() })?;
+        let mut image = ImageSpec::new(&config, redactor, &task.job.namespace, task.is_trusted)?;
         // Where host paths are allowed, a swapped link gives a task nothing that it could not ask for.
         let pins = if task.shares_mount_sources && !plugin.allow_host_paths {
             Pins::new(node.pins_dir).map_err(|cause| SpecError::UseDir { path: node.pins_dir.into(), cause })?
@@ -89,18 +84,15 @@ impl ContainerSpec {
         let node_mounts = task.mounts_with_network_files(&name_overrides(&config, joins_group, node.bridge_ip)?)?;
         let sources = MountSources { dirs: &task.dirs, plugin, pins: pins.as_ref() };
         let mounts = sources.all_mounts(&config, node_mounts)?;
-        let archive = config.load.as_ref().map(|file| sources.resolve(Path::new("local").join(file))).transpose()?;
+        image.archive = config.load.as_ref().map(|file| sources.resolve(Path::new("local").join(file))).transpose()?;
         let builder = RequestBuilder { task, config: &config, plugin, node_id: node.id, node_name: node.name };
-        let request = builder.build(&image, mounts, joins_group)?;
+        let request = builder.build(&image.name, mounts, joins_group)?;
         Ok(Self {
             name: container_name(task),
             config,
             redactor: redactor.clone(),
-            is_trusted: task.is_trusted,
             image,
-            archive,
             network_namespace,
-            namespace: task.job.namespace.to_string(),
             pins,
             logs: task.log_files().filter(|_| plugin.collect_logs),
             request,
@@ -109,12 +101,7 @@ impl ContainerSpec {
     }
 
     pub(crate) fn namespace(&self) -> JobNamespace<'_> {
-        JobNamespace { name: &self.namespace, is_trusted: self.is_trusted }
-    }
-
-    /// The image as the job writes it.
-    pub(crate) fn written_image(&self) -> String {
-        self.redactor.as_written(&self.config.image)
+        JobNamespace { name: &self.image.namespace, is_trusted: self.image.is_trusted }
     }
 
     /// In `PATH = "/opt/bin:${PATH}"` the inner name is the image's, which is not known until the image is here.

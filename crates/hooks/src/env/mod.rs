@@ -12,6 +12,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use drover_driver::{AccountError, Driver};
+use drover_model::Timestamp;
 use drover_model::job::{Texts, interpolate};
 use drover_model::node::admission::names_namespace;
 use drover_protocol::Clock;
@@ -74,6 +75,11 @@ impl EnvBuilder {
             clock,
             random,
         }
+    }
+
+    /// The time by the node's clock.
+    pub fn now(&self) -> Timestamp {
+        self.clock.now()
     }
 
     pub fn drivers(&self) -> impl Iterator<Item = &Arc<dyn Driver>> {

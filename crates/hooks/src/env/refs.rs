@@ -79,7 +79,7 @@ impl AllocRef {
 
     /// The time by the node's clock.
     pub fn now(&self) -> Timestamp {
-        self.shared.builder.clock.now()
+        self.shared.builder.now()
     }
 
     pub fn random(&self) -> &Random {

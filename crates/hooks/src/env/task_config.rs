@@ -4,7 +4,8 @@ use std::net::SocketAddr;
 use std::path::{Component, Path};
 
 use drover_driver::{
-    DriverConfig, FsIsolation, GroupNetwork, LogConfig, Mount, PortMapping, TaskConfig, TaskDirs, TaskResources,
+    DriverConfig, FsIsolation, GroupNetwork, LogConfig, Mount, PortMapping, PrefetchRequest, TaskConfig, TaskDirs,
+    TaskResources,
 };
 use drover_model::Mhz;
 use drover_model::alloc::AllocatedPort;
@@ -83,6 +84,24 @@ impl TaskEnv {
             }
         }
         Ok(config)
+    }
+
+    /// What a driver needs to fetch the task's image. Without `has_inputs`, names that depend on the task's secrets or
+    /// `env` templates are unset, and so is any that those could override.
+    pub fn prefetch_request(mut self, has_inputs: bool) -> Result<PrefetchRequest, EnvError> {
+        if self.task.takes_variables_from_inputs() && !has_inputs {
+            self.task.env.clear();
+            self.task.secrets.clear();
+        }
+        // The replacement's ports are not known yet.
+        let env = self.without_unset();
+        let mut scope = env.scope()?;
+        Ok(PrefetchRequest {
+            config: DriverConfig::new(env.task.config.clone(), |text| scope.fill(text)),
+            namespace: env.alloc.job.namespace.clone(),
+            is_trusted: env.alloc.is_trusted(),
+            redactor: env.redactor(),
+        })
     }
 
     pub(super) fn image_user(&self, scope: &mut Scope<'_>) -> Result<Option<String>, EnvError> {

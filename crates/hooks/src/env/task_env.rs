@@ -1,5 +1,6 @@
 //! A task's variables and its user, as they are at one moment.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use drover_driver::process::DEFAULT_PATH;
@@ -171,7 +172,9 @@ impl TaskEnv {
 
     /// A file in the task's directory or the shared one, by the path that the job gives.
     pub(crate) fn file(&self, path: &str) -> Result<TaskFile, OutsideTaskDir> {
-        TaskFile::new(&self.dir, &self.task.name, path)
+        // A chroot has the shared directory mounted at `alloc`, which would hide a file in the task's own.
+        let is_shared = self.isolation == FsIsolation::Chroot && Path::new(".").join(path).starts_with("./alloc");
+        TaskFile::new(&self.dir, &self.task.name, &if is_shared { format!("/{path}") } else { path.to_owned() })
     }
 
     /// For a file that belongs to the task's user.

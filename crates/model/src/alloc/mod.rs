@@ -112,7 +112,7 @@ pub fn alloc_name(job: &JobKey, group: &str, index: u32) -> String {
 /// The resources of a node that an allocation was given.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct AllocatedResources {
-    /// The sum over its tasks, including the CPU that `cores` amount to.
+    /// The most that its tasks need at one time, and the CPU that their `cores` amount to.
     pub cpu: Mhz,
     pub memory: Mib,
     pub disk: Mib,

@@ -130,6 +130,9 @@ pub struct TaskState {
     /// A sentence for each template that can no longer be rendered, and whose last file the task still has.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub stale_templates: Vec<String>,
+    /// Whether the task has failed because its image was refused, as it would be at every attempt.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_image_refused: bool,
 }
 
 /// Nomad's `TaskState.State`.

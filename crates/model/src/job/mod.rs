@@ -8,6 +8,7 @@
 //! | `validate`, `problem`, `path` | A job's mistakes, each with the path and line of its field |
 //! | `diff`, `digest`, `service_serials` | What an edit changes, and what survives it |
 //! | `selector`, `target`, `glob` | Constraints and affinities as tests on a node's attributes |
+//! | `task_path` | What a path in a job file means |
 //! | [`interpolate`] | The `${...}` that a node fills in at run time |
 
 mod canonical;
@@ -25,6 +26,7 @@ mod selector;
 mod service_serials;
 mod spec;
 mod target;
+mod task_path;
 mod validate;
 
 pub use canonical::MAX_BLOCKS;
@@ -39,4 +41,5 @@ pub use selector::{Comparison, Operand, Pattern, Rule, RuleError, Selector};
 pub use service_serials::{NumberedService, ServiceSerials, registration_id, registration_prefix};
 pub use spec::*;
 pub use target::{NodeFacts, Target, UnknownFact};
-pub use validate::{MAX_ALLOCS, MAX_PRIORITY, MAX_TASKS, admit, unsupported, validate};
+pub use task_path::TaskPath;
+pub use validate::{MAX_ALLOCS, MAX_PRIORITY, MAX_TASKS, admit, check_printed_name, unsupported, validate};

@@ -29,6 +29,37 @@ pub struct Dispatch {
     pub priority: Option<u32>,
 }
 
+/// The parts of a dispatched job that came from its [`Dispatch`], and so outlast an edit of its parent.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct DispatchOverrides {
+    pub meta_keys: Vec<String>,
+    pub has_priority: bool,
+}
+
+impl DispatchOverrides {
+    /// All that the dispatch of `child` may have set, for a child that has no record of it.
+    pub fn assumed_for(child: &Job) -> Self {
+        Self {
+            meta_keys: child.parameterized.iter().flat_map(Parameterized::keys).cloned().collect(),
+            has_priority: true,
+        }
+    }
+
+    /// The dispatched job `child`, made again from a later version of its parent. It keeps its schedule if the parent
+    /// has none any more, and gets none if it had none.
+    pub fn apply(&self, parent: &Job, child: &Job) -> Job {
+        let mut job = Job {
+            id: child.id.clone(),
+            name: child.name.clone(),
+            priority: if self.has_priority { child.priority } else { parent.priority },
+            periodic: child.periodic.as_ref().map(|own| parent.periodic.as_ref().unwrap_or(own).clone()),
+            ..parent.clone()
+        };
+        job.meta.extend(self.meta_keys.iter().filter_map(|key| Some((key.clone(), child.meta.get(key)?.clone()))));
+        job
+    }
+}
+
 /// Why a parameterized job refuses a dispatch.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum BadDispatch {
@@ -100,6 +131,10 @@ impl Dispatch {
         } else {
             Ok(())
         }
+    }
+
+    pub fn overrides(&self) -> DispatchOverrides {
+        DispatchOverrides { meta_keys: self.meta.keys().cloned().collect(), has_priority: self.priority.is_some() }
     }
 
     /// The child job that this dispatch makes of `parent`. `suffix` distinguishes dispatches within one second.

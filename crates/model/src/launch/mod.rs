@@ -15,7 +15,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::cron::{BadCron, Cron};
-pub use self::dispatch::{BadDispatch, Dispatch, PAYLOAD_BYTES_MAX};
+pub use self::dispatch::{BadDispatch, Dispatch, DispatchOverrides, PAYLOAD_BYTES_MAX};
 pub use self::history::{Children, Launch, Launches, Run, SkipCause, Skipped};
 pub use self::schedule::{BadPeriodicSchedule, Due, Missed, PeriodicSchedule, zone};
 use crate::version::JobVersion;

@@ -52,6 +52,7 @@ impl Deployment {
                 write!(f, "failed: the group {group} gained no healthy copy in its `progress_deadline` of {deadline}.")
             }
             FailureCause::Unhealthy(group) => write!(f, "failed: a copy of the group {group} is unhealthy."),
+            FailureCause::ImageRefused(group) => write!(f, "failed: an image of the group {group} cannot be fetched."),
             FailureCause::ByUser => f.write_str("failed: a user marked it so."),
         }?;
         if matches!(cause, FailureCause::NoProgress(group) if self.groups.get(group).is_some_and(|group| group.manual_health))

@@ -123,6 +123,9 @@ pub struct AllocWhy {
     /// A sentence for each template that can no longer be rendered.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub stale_templates: Vec<String>,
+    /// The images that its replacement waits for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub prefetch: Option<crate::prefetch::PrefetchWhy>,
 }
 
 /// The current condition of one allocation.
@@ -389,6 +392,7 @@ impl fmt::Display for AllocWhy {
         let Self { name, alloc, node, condition: standing, .. } = self;
         f.write_str(&one_line(format_args!("{name} ({}) on {} {standing}", alloc.short(), node.name)))?;
         self.replacement_blocker.iter().try_for_each(|outlook| write!(f, " {outlook}"))?;
+        self.prefetch.iter().try_for_each(|prefetch| write!(f, "\n    {}", one_line(prefetch)))?;
         self.unhealthy_reasons.iter().try_for_each(|reason| write!(f, "\n    {}", one_line(reason)))?;
         self.stale_templates.iter().try_for_each(|problem| write!(f, "\n    {}", one_line(problem)))
     }

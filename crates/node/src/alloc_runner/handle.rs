@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use drover_hooks::{AllocRef, Allocation};
-use drover_model::Mib;
 use drover_model::alloc::StopCause;
 use drover_model::alloc::progress::{Progress, StartBlocker};
 use drover_model::job::Signal;
+use drover_model::{Mib, Timestamp};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::lifecycle::CommandError;
@@ -23,11 +23,21 @@ pub(crate) struct DesiredState {
     pub skips_delays: bool,
     /// Whether the stop may wait no longer for delays and poststop tasks.
     pub is_forced: bool,
+    /// When the node's drain is due to end, by the node's clock. Only an allocation that is stopping has this.
+    pub drain_deadline: Option<Timestamp>,
 }
 
 impl DesiredState {
     pub(crate) fn new(alloc: Arc<Allocation>, admission: Admission) -> Self {
-        Self { alloc, admission, is_confirmed: false, stop: None, skips_delays: false, is_forced: false }
+        Self {
+            alloc,
+            admission,
+            is_confirmed: false,
+            stop: None,
+            skips_delays: false,
+            is_forced: false,
+            drain_deadline: None,
+        }
     }
 }
 

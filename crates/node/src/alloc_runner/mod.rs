@@ -128,7 +128,9 @@ impl AllocRunner {
             self.report(current.admission == Admission::Undecided);
 
             let has_heartbeat_stop = self.alloc.group().disconnect.stop_on_client_after.is_some();
-            let wake = self.lifecycle.next_wake(now).into_iter().chain(TaskHooks::next_wake(&self.lifecycle)).min();
+            let drain_ends = self.enforce_drain_deadline(&current, now);
+            let wakes = [self.lifecycle.next_wake(now), TaskHooks::next_wake(&self.lifecycle), drain_ends];
+            let wake = wakes.into_iter().flatten().min();
             tokio::select! {
                 Ok(()) = desired.changed() => {}
                 () = self.config.heartbeat_stop.changed(id, heartbeat), if has_heartbeat_stop => {}
@@ -162,6 +164,7 @@ impl AllocRunner {
         // Deregistering may have taken a second, so the time, the heartbeat and the hooks are looked at again.
         let now = self.alloc.now();
         let heartbeat = self.apply_heartbeat_stop(now);
+        self.enforce_drain_deadline(desired, now);
         let actions = self.advance(may_start, heartbeat, now);
 
         let stored = self.store().await;
@@ -251,6 +254,11 @@ impl AllocRunner {
         if desired.is_forced {
             self.lifecycle.skip_poststop();
         }
+    }
+
+    /// Returns how soon to call this again.
+    fn enforce_drain_deadline(&mut self, desired: &DesiredState, now: Timestamp) -> Option<Duration> {
+        self.lifecycle.enforce_drain_deadline(&self.policy, desired.drain_deadline?, now)
     }
 
     fn update_drivers(&self) {

@@ -6,6 +6,7 @@ mod exec;
 mod inotify;
 mod journal;
 mod logs;
+mod prefetch;
 mod read;
 mod reply;
 mod stats;
@@ -16,7 +17,7 @@ use std::sync::Arc;
 
 use drover_driver::Exec;
 use drover_fs::blocking;
-use drover_hooks::{AllocRef, ConsulAgent, NodeDescription, TaskRef, TrustedNamespaces, send_sticky_disk};
+use drover_hooks::{AllocRef, ConsulAgent, EnvBuilder, NodeDescription, TaskRef, TrustedNamespaces, send_sticky_disk};
 use drover_model::AllocId;
 use drover_model::job::Signal;
 use drover_protocol::Receiver;
@@ -40,6 +41,7 @@ const CALLS_MAX: usize = 1024;
 pub(crate) struct CallConfig {
     pub manager: ManagerHandle,
     pub node: NodeDescription,
+    pub env: Arc<EnvBuilder>,
     pub services: Arc<ServiceRegistry>,
     pub consul: Arc<ConsulAgent>,
     pub alloc_dir: PathBuf,
@@ -147,6 +149,9 @@ impl CallHandler {
             Call::MarkMoved { id, to } => self.edit_volume(VolumeEdit::MarkMoved(id, to)).await,
             Call::DeleteVolume { id } => self.edit_volume(VolumeEdit::Delete(id)).await,
             Call::Volume { id, action } => Ok(self.transfers.serve(&node.get(), id, action, inputs, replies).await?),
+            Call::Prefetch(assignment) => {
+                until_hung_up(inputs, prefetch::run(&self.config, *assignment, replies)).await
+            }
             Call::Consul { queries, namespace } => {
                 let is_trusted = namespace.is_some_and(|name| trusted_namespaces.contains(&name));
                 Ok(Reply::Answers(consul.query_for_plan(is_trusted, queries).await))

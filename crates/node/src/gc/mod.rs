@@ -4,7 +4,7 @@ mod policy;
 
 use std::collections::{BTreeMap, HashMap};
 use std::convert::Infallible;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use drover_fs::blocking_unbounded;
@@ -27,6 +27,7 @@ const PAUSE_MIN: Duration = Duration::from_secs(1);
 pub(crate) struct Collector {
     config: GcConfig,
     alloc_dir: PathBuf,
+    disk_space: fn(&Path) -> Space,
     manager: ManagerHandle,
     clock: Clock,
     /// A finished allocation does not grow, so each is measured once.
@@ -59,8 +60,19 @@ impl Finished {
 }
 
 impl Collector {
-    pub(crate) fn new(config: GcConfig, alloc_dir: PathBuf, manager: ManagerHandle, clock: Clock) -> Self {
-        Self { config, alloc_dir, manager, clock, footprints: Mutex::default() }
+    /// How full the disk that holds the allocations is.
+    pub(crate) fn space(&self) -> Space {
+        (self.disk_space)(&self.alloc_dir)
+    }
+
+    pub(crate) fn new(
+        config: GcConfig,
+        alloc_dir: PathBuf,
+        disk_space: fn(&Path) -> Space,
+        manager: ManagerHandle,
+        clock: Clock,
+    ) -> Self {
+        Self { config, alloc_dir, disk_space, manager, clock, footprints: Mutex::default() }
     }
 
     pub(crate) async fn run(&self) -> Infallible {
@@ -88,7 +100,7 @@ impl Collector {
             }
             candidates.retain(|candidate| !over.contains_key(&candidate.id));
         }
-        let space = Space::of(&self.alloc_dir);
+        let space = self.space();
         if !policy::excess(space, config, pressure).is_zero() {
             for candidate in &mut candidates {
                 candidate.footprint = self.footprint(&finished[&candidate.id].alloc).await;

@@ -6,6 +6,7 @@ use drover_model::Timestamp;
 use drover_model::alloc::event::TaskEventKind;
 use drover_model::alloc::input_wait::{InputWait, Parking, UnusedResources};
 use drover_model::input::MissingInputs;
+use drover_model::job::Phase;
 use serde::{Deserialize, Serialize};
 
 use super::task::{AfterStop, TaskLifecycle, TaskOutcome, TaskStep};
@@ -115,8 +116,14 @@ impl AllocLifecycle {
         if idle.len() == self.tasks.len() && !self.has_begun() {
             return UnusedResources::All;
         }
-        let idle = || idle.iter().map(|&task| &policy.tasks[task]);
-        UnusedResources::Part { cpu: idle().map(|task| task.cpu).sum(), memory: idle().map(|task| task.memory).sum() }
+        let peak_without = |left_out: &BTreeSet<usize>| {
+            let tasks = policy.tasks.iter().enumerate().filter(|(task, _)| !left_out.contains(task));
+            let cpu = Phase::peak(tasks.clone().map(|(_, task)| (task.phases, task.cpu)));
+            (cpu, Phase::peak(tasks.map(|(_, task)| (task.phases, task.memory))))
+        };
+        let (held_cpu, held_memory) = peak_without(&BTreeSet::new());
+        let (used_cpu, used_memory) = peak_without(idle);
+        UnusedResources::Part { cpu: held_cpu - used_cpu, memory: held_memory - used_memory }
     }
 
     /// Fails a task whose hooks have failed. A task that runs already is left to run.

@@ -6,6 +6,7 @@
 
 mod deadline;
 mod disk;
+mod drain;
 mod expiry;
 mod inputs;
 mod order;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use drover_model::job::{Group, Hook, RestartMode, Signal, Task};
+use drover_model::job::{Group, Hook, Phase, RestartMode, Signal, Task};
 use drover_model::{Job, Mhz, Mib};
 
 use super::AllocLifecycle;
@@ -54,7 +54,8 @@ pub(crate) struct TaskPolicy {
     pub kill_timeout: Duration,
     /// Whether that is the node's `max_kill_timeout`, and less than the job asks for.
     pub is_kill_timeout_capped: bool,
-    /// What the task gives up while its allocation is parked.
+    /// These decide what the task gives up while its allocation is parked.
+    pub phases: &'static [Phase],
     pub cpu: Mhz,
     pub memory: Mib,
 }
@@ -92,6 +93,7 @@ impl TaskPolicy {
             kill_signal: task.kill_signal_or_default(),
             kill_timeout: task.kill_timeout.0.min(kill_timeout_max),
             is_kill_timeout_capped: task.kill_timeout.0 > kill_timeout_max,
+            phases: task.phases(),
             cpu: task.resources.cpu,
             memory: task.resources.memory,
         }

@@ -268,6 +268,11 @@ impl TaskLifecycle {
                 return self.enter(TaskStep::Done(TaskOutcome::Stopped), at);
             }
             TaskEnd::NotStarted(why) => self.add_event(at, TaskEventKind::DriverFailed(why)),
+            TaskEnd::ImageRefused(why) => {
+                self.add_event(at, TaskEventKind::DriverFailed(why));
+                self.state.is_image_refused = true;
+                return self.enter(TaskStep::Done(TaskOutcome::Failed), at);
+            }
             TaskEnd::Unrecoverable(why) => {
                 self.add_event(at, why);
                 return self.enter(TaskStep::Done(TaskOutcome::Failed), at);

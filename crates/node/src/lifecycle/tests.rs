@@ -9,6 +9,7 @@ const SECOND: Duration = Duration::from_secs(1);
 
 fn task_policy(role: LifecycleRole) -> TaskPolicy {
     TaskPolicy {
+        phases: &[drover_model::job::Phase::Main],
         role,
         sidecar: false,
         leader: false,
@@ -456,4 +457,22 @@ fn a_restart_for_a_failing_check_uses_an_attempt_even_if_the_task_exits_well() {
     assert_eq!(scenario.wait(), (10, "start a".into()));
     wedge(&mut scenario);
     assert_eq!(scenario.status(), AllocStatus::Failed);
+}
+
+#[test]
+fn a_drains_deadline_ends_a_poststop_task_once_it_has_had_its_time() {
+    for (deadline, ends_at) in [(3, 10), (60, 60)] {
+        let mut scenario = Scenario::batch([task_policy(LifecycleRole::Main), task_policy(LifecycleRole::Poststop)]);
+        scenario.go();
+        scenario.stop(StopCause::Drained);
+        assert_eq!(scenario.exit('a', 0), "start b");
+        let enforce = |scenario: &mut Scenario| {
+            scenario.lifecycle.enforce_drain_deadline(&scenario.policy, Timestamp(0) + deadline * SECOND, scenario.now)
+        };
+        assert_eq!(enforce(&mut scenario), Some(ends_at * SECOND));
+        assert_eq!(scenario.go(), "");
+        scenario.now = scenario.now + ends_at * SECOND;
+        assert_eq!(enforce(&mut scenario), None);
+        assert_eq!(scenario.go(), "SIGINT b");
+    }
 }

@@ -232,6 +232,7 @@ impl Manager {
 
     fn assign(&mut self, assignment: Assignment) {
         let Assignment { id, ended, unconfirmed, skips_delays, .. } = assignment;
+        let drain_deadline = assignment.drain_time_left.map(|left| self.runners.env.now() + left);
         if self.collected.contains_key(&id) {
             return;
         }
@@ -255,6 +256,7 @@ impl Manager {
                     desired.is_confirmed = true;
                     desired.stop = desired.stop.or(stop);
                     desired.skips_delays = skips_delays;
+                    desired.drain_deadline = drain_deadline;
                     if desired.alloc.placement.parking.resumed != alloc.placement.parking.resumed {
                         // Whatever used its resources while it was parked may not have exited yet.
                         desired.admission = Admission::Undecided;
@@ -271,7 +273,7 @@ impl Manager {
             None if ended => {}
             None => {
                 let new = DesiredState::new(alloc, Admission::Undecided);
-                self.add(DesiredState { is_confirmed: true, stop, skips_delays, ..new }, None);
+                self.add(DesiredState { is_confirmed: true, stop, skips_delays, drain_deadline, ..new }, None);
             }
         }
     }

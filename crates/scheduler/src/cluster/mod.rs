@@ -126,7 +126,12 @@ impl Cluster {
             Change::Deployment { after: Some(deployment), .. } if starts_phase(change) => {
                 self.peers.update(state, &deployment.job);
             }
-            Change::Deployment { .. } | Change::Ended(_) | Change::Volume(_) | Change::Violation(_) => {}
+            Change::Deployment { .. }
+            | Change::Ended(_)
+            | Change::Volume(_)
+            | Change::PrefetchesOrdered(_)
+            | Change::PrefetchReported(_)
+            | Change::Violation(_) => {}
             Change::SchedulerConfig => self.algorithm = state.scheduler_config().algorithm,
         }
     }

@@ -79,7 +79,9 @@ fn group_rollout(ctx: &JobContext, reconciler: &Reconciler) -> GroupDeployment {
     // Submission refuses canaries for such a group, but a job stored by an earlier release may have them.
     let has_exclusive_data =
         || reconciler.group.ephemeral_disk.is_kept() || reconciler.group.unshareable_volume(kind).is_some();
-    let wanted_canaries = if kind.is_system() {
+    let wanted_canaries = if ctx.record.returns_to_stable {
+        0
+    } else if kind.is_system() {
         (wanted * policy.canary).div_ceil(100).min(outdated)
     } else if outdated == 0 || has_exclusive_data() {
         0

@@ -154,6 +154,10 @@ impl<'r, 'a> DeploymentWatcher<'r, 'a> {
     fn failure(&mut self) -> Option<FailureCause> {
         for (reconciler, rollout) in self.current_groups() {
             let name = reconciler.group.name.as_str();
+            // Where another node has the image, the refusal is not the last word.
+            if rollout.healthy == 0 && self.is_image_refused(reconciler) {
+                return Some(FailureCause::ImageRefused(name.into()));
+            }
             let is_intolerant = rollout.progress_deadline.is_zero() && rollout.unhealthy > 0;
             if is_intolerant || reconciler.allocs.iter().any(|desired| desired.disposition == Disposition::GivenUp) {
                 return Some(FailureCause::Unhealthy(name.into()));
@@ -167,6 +171,17 @@ impl<'r, 'a> DeploymentWatcher<'r, 'a> {
             }
         }
         None
+    }
+
+    /// Whether an image of the deployment's version was refused: to a prefetch, or to an allocation that was starting.
+    fn is_image_refused(&self, reconciler: &Reconciler) -> bool {
+        let revision = self.deployment.revision;
+        let prefetches = self.ctx.record.backlog.prefetches.iter();
+        let refused = prefetches.filter(|prefetch| prefetch.revision == revision && prefetch.is_refused());
+        let mut replaced = refused.filter_map(|prefetch| self.ctx.state.alloc(prefetch.alloc));
+        let mut own = reconciler.latest_allocs().filter(|alloc| alloc.revision == revision);
+        replaced.any(|alloc| *alloc.group == reconciler.group.name)
+            || own.any(|alloc| alloc.progress.tasks.iter().any(|task| task.is_image_refused))
     }
 
     fn promotion_is_due(&self) -> bool {

@@ -12,6 +12,7 @@ use drover_model::alloc::{Alloc, StopCause};
 use drover_model::deployment::{AllocHealth, Deployment, DeploymentPhase, FailureCause, GroupDeployment};
 use drover_model::job::{Group, JobKind};
 use drover_model::node::NodeInfo;
+use drover_model::prefetch::PrefetchWhy;
 use drover_model::reason::{
     AllocCondition, AllocWhy, DataNote, Displaced, GroupWhy, MoveBlocker, Obstacle, ReplacementBlocker, Requirement,
     SchedulerFault, Unplaced, Why,
@@ -181,14 +182,15 @@ fn is_worth_showing(deployment: &Deployment) -> bool {
 
 /// A few of the allocations that caused a deployment to fail, the unhealthy ones first.
 pub(crate) fn failing_allocs(ctx: &JobContext, cluster: &mut Cluster, cause: &FailureCause) -> Vec<AllocWhy> {
-    let (FailureCause::NoProgress(name) | FailureCause::Unhealthy(name)) = cause else { return Vec::new() };
+    let Some(name) = cause.group() else { return Vec::new() };
     let health_of = |entry: &AllocWhy| {
         ctx.state.alloc(entry.alloc).filter(|alloc| alloc.revision == ctx.record.current.revision())?.health()
     };
     let group = explain_groups(ctx, cluster, None).into_iter().filter(|group| group.name == *name);
     let mut allocs: Vec<_> = group.flat_map(|group| group.allocs).collect();
     allocs.retain(|entry| {
-        health_of(entry).is_some_and(|health| health != AllocHealth::Healthy) || entry.condition.failure().is_some()
+        let is_unhealthy = health_of(entry).is_some_and(|health| health != AllocHealth::Healthy);
+        is_unhealthy || entry.condition.failure().is_some() || entry.prefetch.is_some()
     });
     allocs.sort_by_key(|entry| health_of(entry) != Some(AllocHealth::Unhealthy));
     allocs.truncate(FAILING_ALLOCS_MAX);
@@ -420,6 +422,10 @@ impl GroupExplainer<'_> {
                 replacement_blocker: blocker,
                 unhealthy_reasons,
                 stale_templates: stale_templates(alloc).take(UNHEALTHY_REASONS_MAX).collect(),
+                prefetch: self.ctx.record.backlog.prefetch_of(alloc.id).map(|prefetch| PrefetchWhy {
+                    node: node_ref(self.ctx.state, prefetch.node).name,
+                    status: prefetch.status.clone(),
+                }),
             }
         };
         conditions.into_iter().filter(|(alloc, ..)| node.is_none_or(|node| node == alloc.node)).map(entry).collect()
@@ -442,6 +448,7 @@ fn truncate_allocs(explain_group: &mut GroupWhy) {
     let is_healthy = |entry: &AllocWhy| {
         entry.unhealthy_reasons.is_empty()
             && entry.stale_templates.is_empty()
+            && entry.prefetch.is_none()
             && !matches!(entry.replacement_blocker, Some(ReplacementBlocker::Leaving(_) | ReplacementBlocker::Canary))
             && matches!(entry.condition, AllocCondition::Running { .. } | AllocCondition::Succeeded)
     };

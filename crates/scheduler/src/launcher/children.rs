@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use drover_model::JobKey;
-use drover_model::launch::LaunchGate;
+use drover_model::launch::{JobRole, LaunchGate};
 use drover_state::{JobRecord, JobStatus, State};
 
 use crate::cluster::QueueRank;
@@ -16,6 +16,9 @@ pub(super) struct ChildJobs {
     purged: BTreeMap<JobKey, JobKey>,
     /// The parents that may be able to start a queued child.
     dirty: BTreeSet<JobKey>,
+    /// The parents that may have been edited, and their children that may then have an outdated schedule.
+    edited: BTreeSet<JobKey>,
+    outdated: BTreeSet<JobKey>,
 }
 
 #[derive(Default)]
@@ -58,6 +61,9 @@ impl ChildJobs {
     pub(super) fn update(&mut self, state: &State, job: &JobKey, record: Option<&JobRecord>) -> Option<JobKey> {
         if self.entries.contains_key(job) {
             self.note_purge(state, job);
+        }
+        if record.is_some_and(|record| record.current.role() == JobRole::Parameterized) {
+            self.edited.insert(job.clone());
         }
         let left = self.entries.remove(job).map(|entry| self.leave(entry));
         let parent = record.and_then(|record| Some(record.current.origin.as_ref()?.parent.clone()));
@@ -117,6 +123,16 @@ impl ChildJobs {
     pub(super) fn active_run(&self, parent: &JobKey) -> Option<&JobKey> {
         let siblings = self.by_parent.get(parent)?;
         siblings.active.first().map(|rank| &rank.job).or(siblings.purged.first())
+    }
+
+    /// A dispatched job with a schedule, whose parent has been edited since.
+    pub(super) fn next_outdated_schedule(&mut self, state: &State) -> Option<JobKey> {
+        let is_outdated = |job: &JobKey| state.newer_parent(job).is_some();
+        while let Some(parent) = self.edited.pop_first() {
+            let active = self.by_parent.get(&parent).into_iter().flat_map(|siblings| &siblings.active);
+            self.outdated.extend(active.map(|rank| &rank.job).filter(|job| is_outdated(job)).cloned());
+        }
+        std::iter::from_fn(|| self.outdated.pop_first()).find(is_outdated)
     }
 
     /// A queued child that `max_concurrent` now allows to start. Releasing it marks its parent dirty again.

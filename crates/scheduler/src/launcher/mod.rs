@@ -74,8 +74,13 @@ impl Launcher {
     /// last, so that of two jobs on one schedule the second waits for the run launched with it, not for the previous
     /// run.
     pub(crate) fn next(&mut self, state: &State, now: Timestamp, ids: &mut SeededIds) -> Option<Command> {
-        let release = |job| Command::Launch(LaunchCommand::Release(job));
-        (self.dependents.next_dirty(state).map(release))
+        // A run that has waited through an edit of its parent is released once it has that edit.
+        let release = |job| {
+            let is_outdated = state.newer_parent(&job).is_some();
+            Command::Launch(if is_outdated { LaunchCommand::Refresh(job) } else { LaunchCommand::Release(job) })
+        };
+        (self.children.next_outdated_schedule(state).map(|job| Command::Launch(LaunchCommand::Refresh(job))))
+            .or_else(|| self.dependents.next_dirty(state).map(release))
             .or_else(|| self.next_scheduled(state, now, ids))
             .or_else(|| self.dependents.next_new(state).map(release))
             .or_else(|| self.children.next_turn(state).map(release))

@@ -97,7 +97,7 @@ pub(crate) fn place_group<'s>(
     let is_move =
         |new: &Placement| new.previous.and_then(|id| ctx.state.alloc(id)).is_some_and(|previous| previous.is_live());
     let moved = builder.placements().filter(|(new, _)| *new.group == reconciler.group.name && is_move(new)).count();
-    let mut placer = Placer::new(ctx, reconciler, builder, &requests);
+    let mut placer = Placer::new(ctx, reconciler, builder, &requests, pace);
     let (mut parked, requests): (Vec<_>, Vec<_>) =
         requests.into_iter().partition(|request| request.purpose == Purpose::Resume);
     parked.retain(|request| !placer.resume(request));
@@ -181,7 +181,8 @@ fn replace_within_budget<'s>(
         }
     }
     requeue.on_report |= up.len() > budget;
-    if budget == 0 {
+    // Those that found no node may find one in what the replacements which are waiting for images will free.
+    if budget == 0 || placer.prefetching > 0 {
         up.clear();
     }
     for request in up.iter_mut().skip(budget) {

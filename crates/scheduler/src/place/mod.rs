@@ -2,7 +2,7 @@
 //!
 //! `group` decides which placements are due, and [`Placer`] makes them. `candidates`, `storage` and `preferences` say
 //! where the group may and should go, `picker` ranks the nodes, `colocate` leaves capacity for `beside` followers,
-//! `preempt` frees capacity, and `plan_builder` records the result.
+//! `preempt` frees capacity, `prefetch` waits for images, and `plan_builder` records the result.
 
 mod candidates;
 mod colocate;
@@ -11,14 +11,17 @@ mod picker;
 mod plan_builder;
 mod preempt;
 mod preferences;
+mod prefetch;
 mod resume;
 mod storage;
 mod storage_format_2;
 
+use drover_model::Format;
 use drover_model::alloc::{Alloc, RescheduleEvent, StopCause};
 use drover_model::deployment::PlacementKind;
 use drover_model::job::Group;
 use drover_model::plan::Placement;
+use drover_model::version::Revision;
 
 pub(crate) use self::candidates::CandidateNodes;
 use self::colocate::ColocatedJobs;
@@ -128,6 +131,10 @@ pub(crate) struct Placer<'a, 'p, 'c> {
     /// Set after the first failed placement: the only nodes, besides a request's own, that can still take an
     /// allocation. Without it, an update that fits nowhere would search every node for each allocation.
     feasible: Option<NodeSet>,
+    /// The version whose images a replacement waits for, if it waits for any.
+    prefetches_for: Option<Revision>,
+    /// How many requests have a node, and wait for their images.
+    prefetching: usize,
 }
 
 impl<'a, 'p, 'c> Placer<'a, 'p, 'c> {
@@ -137,7 +144,9 @@ impl<'a, 'p, 'c> Placer<'a, 'p, 'c> {
         reconciler: &Reconciler,
         builder: &'p mut PlanBuilder<'c>,
         requests: &[PlacementRequest],
+        pace: Pace,
     ) -> Self {
+        let prefetches = pace == Pace::Rolling && ctx.state.format() >= Format::Three && reconciler.group.has_images();
         let candidates = CandidateNodes::new(ctx, reconciler, builder);
         let mut staying = candidates.occupied.clone();
         staying.difference_with(
@@ -153,6 +162,8 @@ impl<'a, 'p, 'c> Placer<'a, 'p, 'c> {
             colocated,
             placement_kind: reconciler.scope.placement_kind,
             feasible: None,
+            prefetches_for: prefetches.then(|| reconciler.scope.version.revision()),
+            prefetching: 0,
             sticky: has_data_on_node(reconciler.group),
         }
     }
@@ -161,9 +172,9 @@ impl<'a, 'p, 'c> Placer<'a, 'p, 'c> {
         self.builder.is_full()
     }
 
-    /// How many placements the plan has so far.
+    /// How many placements the plan has so far, with this group's that wait for their images.
     pub(crate) fn placed(&self) -> usize {
-        self.builder.placements().count()
+        self.builder.placements().count() + self.prefetching
     }
 
     /// Places requests that replace nothing running, until the plan is full. Returns those that were not placed.
@@ -214,7 +225,7 @@ impl<'a, 'p, 'c> Placer<'a, 'p, 'c> {
         requests.len()
     }
 
-    /// Places one request if it can. The previous allocation is stopped only if the placement succeeds.
+    /// Places one request if it can, or orders its images first. The previous allocation is stopped only with a placement.
     pub(crate) fn place(&mut self, request: &PlacementRequest) -> bool {
         request.release_previous(self.builder, &mut self.candidates);
         let current_node = request.live_previous().and_then(|alloc| self.builder.cluster.slot(alloc.node));
@@ -226,6 +237,12 @@ impl<'a, 'p, 'c> Placer<'a, 'p, 'c> {
             Some(slot) => self.choose_pinned(slot, current_node),
             None => self.choose(request, &suitable(self.nodes_for(current_node))),
         };
+        if let Some(slot) = choice.as_ref().map(|choice| choice.slot)
+            && let Some(prefetch) = self.prefetch_needed(request, slot)
+        {
+            self.order_prefetch(request, slot, prefetch);
+            return true;
+        }
         let placed = choice.is_some_and(|choice| self.commit(request, choice));
         if placed {
             if let Some(feasible) = &mut self.feasible {
@@ -266,6 +283,9 @@ impl<'a, 'p, 'c> Placer<'a, 'p, 'c> {
     }
 
     fn choose(&mut self, request: &PlacementRequest, among: &NodeSet) -> Option<Choice<'a>> {
+        if let Some(choice) = self.choose_prefetching(request, among) {
+            return Some(choice);
+        }
         let last =
             self.candidates.storage.node_of_disk(self.ctx, request).or(request.previous.map(|previous| previous.node));
         let last = last.and_then(|node| self.builder.cluster.slot(node));

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use drover_model::AllocId;
 use drover_model::alloc::{Alloc, AllocatedResources, StopCause};
 use drover_model::plan::{MoveOrder, Placement, Plan};
+use drover_model::prefetch::Prefetch;
 use drover_state::State;
 
 use crate::cluster::{Cluster, PreemptionClass, Slot};
@@ -38,6 +39,8 @@ pub(crate) struct PlanBuilder<'c> {
     held: Vec<(Slot, AllocatedResources)>,
     /// Resources that parked allocations get back.
     resumed: Vec<(Slot, AllocatedResources)>,
+    /// Every prefetch that the job still needs, for its backlog.
+    pub(crate) prefetches: Vec<Prefetch>,
 }
 
 impl<'c> PlanBuilder<'c> {
@@ -53,6 +56,7 @@ impl<'c> PlanBuilder<'c> {
             vacated: BTreeSet::new(),
             held: Vec::new(),
             resumed: Vec::new(),
+            prefetches: Vec::new(),
         }
     }
 

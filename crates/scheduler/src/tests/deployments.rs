@@ -532,3 +532,20 @@ fn an_allocation_that_was_out_of_touch_is_not_replaced_by_a_version_that_failed_
     world.run_for(15);
     assert_eq!((world.versions(), world.statuses()), ("0".into(), vec!["successful", "failed"]));
 }
+
+#[test]
+fn a_revert_to_a_stable_version_has_no_canaries() {
+    let good = web(2, json!({"Canary": 1, "AutoRevert": true}));
+    let mut world = stable(&["a", "b"], &good);
+    world.run(&good.clone().command("v1"));
+    world.wait(10);
+    world.deployment_action(DeploymentAction::Promote(Vec::new())).unwrap();
+    world.sync_nodes();
+    world.deployment_action(DeploymentAction::Fail).unwrap();
+    assert_eq!((world.latest().version, world.latest().groups["g"].desired_canaries), (2, 0));
+    for _ in 0..3 {
+        world.sync_nodes();
+        world.wait(10);
+    }
+    assert_eq!((world.versions().as_str(), world.latest().status()), ("2 2", "successful"));
+}

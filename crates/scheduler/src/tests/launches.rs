@@ -281,3 +281,39 @@ fn interrupted_work_runs_again_unless_its_reschedule_forbids_it() {
         }
     }
 }
+
+#[test]
+fn an_edit_of_a_parent_reaches_its_queued_runs_and_keeps_what_their_dispatch_set() {
+    let parent = |command, default| {
+        let rules = json!({"MaxConcurrent": 1, "MetaOptional": ["given", "default"]});
+        batch("report").command(command).set("ParameterizedJob", rules).set("Meta", json!({"default": default}))
+    };
+    let mut world = World::new(&["a"]);
+    world.submit(&parent("v0", "old"));
+    let dispatch =
+        || Dispatch { meta: [("given".into(), "mine".into())].into(), priority: Some(70), ..Dispatch::default() };
+    let [first, second] = [(); 2].map(|()| world.dispatch("report", dispatch()));
+    world.sync_nodes();
+    world.submit(&parent("v1", "new"));
+    world.exit_all(&first, 0);
+
+    let command = |job: &str| world.record(job).job().groups[0].tasks[0].config["command"].clone();
+    assert_eq!([command(&first), command(&second)], ["v0", "v1"]);
+    let run = world.record(&second).job();
+    assert_eq!((run.priority, &*run.meta["given"], &*run.meta["default"]), (70, "mine", "new"));
+    assert_eq!(world.live(&second).len(), 1);
+}
+
+#[test]
+fn an_edit_of_a_parent_reaches_the_schedules_that_were_dispatched_from_it() {
+    let parent = |command| batch("report").command(command).each_minute(false).set("ParameterizedJob", json!({}));
+    let mut world = World::new(&["a"]);
+    world.submit(&parent("v0"));
+    let schedules = [(); 2].map(|()| world.dispatch("report", Dispatch::default()));
+    world.submit(&parent("v1"));
+    world.wait(60);
+    for schedule in schedules {
+        let [run] = world.runs(&schedule).try_into().unwrap();
+        assert_eq!(world.record(&run).job().groups[0].tasks[0].config["command"], "v1");
+    }
+}

@@ -15,6 +15,7 @@ mod hints;
 mod launches;
 mod parking;
 mod placing;
+mod prefetches;
 mod random;
 mod reasons;
 mod rolling;

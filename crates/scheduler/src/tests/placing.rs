@@ -349,3 +349,20 @@ fn leaders_with_different_seeds_make_different_ids() {
     };
     assert_eq!((0..20).flat_map(thousand_ids).collect::<BTreeSet<_>>().len(), 20_000);
 }
+
+#[test]
+fn a_group_reserves_the_most_that_its_tasks_need_at_one_time() {
+    let task = |name: &str, memory: u64, lifecycle: serde_json::Value| json!({"Name": name, "Driver": "raw_exec", "Resources": {"MemoryMB": memory}, "Lifecycle": lifecycle});
+    for (prestart, poststop, expected) in [(100, 100, 350), (500, 100, 550), (100, 600, 600)] {
+        let tasks = json!([
+            task("prestart", prestart, json!({"Hook": "prestart"})),
+            task("sidecar", 50, json!({"Hook": "prestart", "Sidecar": true})),
+            task("main", 200, json!(null)),
+            task("poststart", 100, json!({"Hook": "poststart"})),
+            task("poststop", poststop, json!({"Hook": "poststop"})),
+        ]);
+        let mut world = World::new(&["a"]);
+        world.submit(&service("web").group("Tasks", tasks));
+        assert_eq!(world.only("web").resources.memory.0, expected);
+    }
+}

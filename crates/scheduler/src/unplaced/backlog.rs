@@ -32,8 +32,10 @@ pub(crate) fn remaining_backlog(
     let same_counts = waiting
         .map(|failed| (failed.group(), failed.count))
         .eq(old.unplaced.iter().map(|unplaced| (&*unplaced.group, unplaced.count)));
-    let is_on_record =
-        same_counts && (retry_at, reservation, deferred) == (old.retry_at, old.reservation, old.deferred);
+    let prefetches = std::mem::take(&mut builder.prefetches);
+    let is_on_record = same_counts
+        && prefetches == old.prefetches
+        && (retry_at, reservation, deferred) == (old.retry_at, old.reservation, old.deferred);
     if is_on_record && builder.is_empty() && !ctx.record.unplanned {
         return None;
     }
@@ -43,7 +45,7 @@ pub(crate) fn remaining_backlog(
     };
     let unplaced: Vec<_> = waiting.map(reasons).collect();
     let blocked = (!unplaced.is_empty()).then(|| old.blocked.unwrap_or_else(|| EvalId::from_bits(builder.ids.id())));
-    Some(Backlog { unplaced, blocked, retry_at, deferred, reservation })
+    Some(Backlog { unplaced, blocked, retry_at, deferred, reservation, prefetches })
 }
 
 /// The node to reserve: one where an unplaced allocation fits once batch work has ended. The current reservation is

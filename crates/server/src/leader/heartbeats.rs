@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use drover_model::alloc::Alloc;
-use drover_model::node::NodeStatus;
+use drover_model::node::{Node, NodeStatus};
 use drover_model::{AllocId, NodeId};
 use drover_protocol::call::{Call, CallSender};
 use drover_protocol::handshake::Refusal;
@@ -14,7 +14,7 @@ use drover_protocol::session::{BATCH_MAX, ServerMessage};
 use drover_state::{Change, Command, State};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
-use tokio::time::{MissedTickBehavior, interval, timeout};
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::LeaderState;
@@ -25,6 +25,8 @@ const TICK: Duration = Duration::from_millis(250);
 /// The extra time that a new leader gives every node: enough to give up on the old leader and try each server.
 const ELECTION_ALLOWANCE: Duration = Duration::from_secs(15);
 const CALLS_MAX: usize = 4096;
+/// How long a call waits for a node that counts as up and has no session, as while its agent restarts.
+const RECONNECT_TIMEOUT: Duration = Duration::from_secs(8);
 const CALLBACK_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// One connected agent, as the leader's other tasks see it.
@@ -45,6 +47,8 @@ pub(super) struct NodeConnection {
 pub(super) struct Outgoing {
     /// Each allocation is read when it is sent, so a slow node costs at most one id for each of its allocations.
     pub(super) changed: BTreeSet<AllocId>,
+    /// The nodes whose drain has another deadline.
+    pub(super) drained: BTreeSet<NodeId>,
     pub(super) messages: Vec<ServerMessage>,
 }
 
@@ -119,6 +123,14 @@ impl HeartbeatTracker {
                 Change::Node { before: Some(node), after: None } => {
                     self.connections.get(&node.id()).inspect(|connection| connection.ended.cancel());
                 }
+                Change::Node { before: Some(before), after: Some(node) } => {
+                    let deadline = |node: &Node| node.draining().and_then(|drain| drain.force_deadline);
+                    if let Some(connection) = self.connections.get(&node.id())
+                        && deadline(before) != deadline(node)
+                    {
+                        connection.post(|outgoing| outgoing.drained.extend([node.id()]));
+                    }
+                }
                 _ => {}
             }
         }
@@ -178,18 +190,47 @@ pub(super) async fn watch(leader: &Arc<LeaderState>) -> Result<(), ServerError> 
 impl LeaderState {
     /// Servers never dial nodes: this asks the node, over its session, to open a connection for `call`.
     pub(crate) async fn call(&self, ticket: u64, node: NodeId, call: Call) -> Result<CallSender, ServerError> {
-        let (reply, connected) = oneshot::channel();
-        {
-            let mut tracker = self.heartbeats.lock();
-            let connection = tracker.connections.get(&node).ok_or(ServerError::NodeAway(node))?.clone();
-            tracker.calls.retain(|_, (_, reply)| !reply.is_closed());
-            if tracker.calls.len() >= CALLS_MAX || connection.outgoing.lock().messages.len() >= CALLS_MAX {
-                return Err(ServerError::Busy);
+        let reconnect_by = Instant::now() + if call.waits_for_node() { RECONNECT_TIMEOUT } else { Duration::ZERO };
+        loop {
+            let connection = self.connection_to(node, reconnect_by).await?;
+            let (reply, mut connected) = oneshot::channel();
+            {
+                let mut tracker = self.heartbeats.lock();
+                tracker.calls.retain(|_, (_, reply)| !reply.is_closed());
+                if tracker.calls.len() >= CALLS_MAX || connection.outgoing.lock().messages.len() >= CALLS_MAX {
+                    return Err(ServerError::Busy);
+                }
+                tracker.calls.insert(ticket, (connection.first, reply));
             }
-            tracker.calls.insert(ticket, (connection.first, reply));
-            connection.post(|outgoing| outgoing.messages.push(ServerMessage::Call { ticket, node, call }));
+            connection
+                .post(|outgoing| outgoing.messages.push(ServerMessage::Call { ticket, node, call: call.clone() }));
+            tokio::select! {
+                biased;
+                link = &mut connected => return link.map_err(|_| ServerError::NodeAway(node)),
+                () = sleep(CALLBACK_TIMEOUT) => return Err(ServerError::NodeAway(node)),
+                () = connection.ended.cancelled() => {}
+            }
+            // A node acts on a call only once its ticket has been taken, so one that is still here can be made again.
+            if self.take_pending_call(ticket, connection.first).is_none() {
+                return connected.await.map_err(|_| ServerError::NodeAway(node));
+            }
         }
-        timeout(CALLBACK_TIMEOUT, connected).await.ok().and_then(Result::ok).ok_or(ServerError::NodeAway(node))
+    }
+
+    async fn connection_to(&self, node: NodeId, deadline: Instant) -> Result<Arc<NodeConnection>, ServerError> {
+        loop {
+            let has_connected = self.node_connected.notified();
+            let may_return = {
+                let tracker = self.heartbeats.lock();
+                match tracker.connections.get(&node) {
+                    Some(connection) if !connection.ended.is_cancelled() => return Ok(connection.clone()),
+                    ending => ending.is_some() || tracker.disconnected.contains_key(&node),
+                }
+            };
+            if !may_return || self.closed.is_cancelled() || timeout_at(deadline, has_connected).await.is_err() {
+                return Err(ServerError::NodeAway(node));
+            }
+        }
     }
 
     /// Takes the call that is waiting for `caller` to connect with this ticket.

@@ -1,14 +1,16 @@
 //! Everything that only the leader does, for one term or until it can no longer commit.
 //!
-//! `sequencer` orders and commits every write, and `planner` runs the scheduler for it. `session` serves each node,
-//! `heartbeats` marks silent nodes down, and `enrolment` admits new ones. `periodic` and `authority` do the timed and
-//! certificate work.
+//! `sequencer` orders and commits every write, and `planner` runs the scheduler for it. `session` serves each node
+//! its `assignments`, `heartbeats` marks silent nodes down, and `enrolment` admits new ones. `prefetcher` has nodes fetch
+//! images. `periodic` and `authority` do the timed and certificate work.
 
+mod assignments;
 mod authority;
 pub(crate) mod enrolment;
 mod heartbeats;
 mod periodic;
 mod planner;
+mod prefetcher;
 mod sequencer;
 pub(crate) mod session;
 
@@ -42,6 +44,8 @@ const QUORUM_MISSES_MAX: u32 = 2;
 pub(crate) struct LeaderState {
     requests: mpsc::Sender<Request>,
     heartbeats: Mutex<HeartbeatTracker>,
+    node_connected: tokio::sync::Notify,
+    prefetching: prefetcher::ChangedJobs,
     transfer_lock: tokio::sync::Mutex<()>,
     authority_rotated: tokio::sync::Notify,
     pub(crate) transfers: crate::volumes::Transfers,
@@ -138,6 +142,8 @@ async fn lead(server: &Server, term: u64, state: Arc<State>) -> Result<(), Serve
     let leader = Arc::new(LeaderState {
         requests,
         heartbeats,
+        node_connected: tokio::sync::Notify::new(),
+        prefetching: prefetcher::ChangedJobs::default(),
         transfer_lock: tokio::sync::Mutex::default(),
         authority_rotated: tokio::sync::Notify::new(),
         transfers: crate::volumes::Transfers::default(),
@@ -167,6 +173,7 @@ async fn lead(server: &Server, term: u64, state: Arc<State>) -> Result<(), Serve
             periodic::run(server, &leader),
             authority::renew_sessions(server, &leader),
             crate::volumes::run(server, &leader),
+            prefetcher::run(server, &leader),
         )
     };
     tokio::select! {

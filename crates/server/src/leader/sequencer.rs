@@ -259,6 +259,7 @@ impl<'a> Sequencer<'a> {
                 commit(server, proposal).await?;
             }
             leader.heartbeats.lock().notify_nodes(&changes);
+            leader.prefetching.observe(&changes);
             for (reply, written) in replies {
                 let _ = reply.send(written);
             }

@@ -1,18 +1,15 @@
 //! The leader's side of a node's session: it stores the node's reports, and pushes the node's allocations to it.
 
-use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use drover_model::alloc::Alloc;
 use drover_model::alloc::progress::AllocReport;
 use drover_model::node::NodeInfo;
-use drover_model::volume::{Backing, Sharing};
-use drover_model::{AllocId, Format, NodeId};
+use drover_model::{Format, NodeId};
 use drover_protocol::handshake::Caller;
-use drover_protocol::session::{Assignment, BATCH_MAX, NodeMessage, ServerMessage, SessionTerms, Version};
+use drover_protocol::session::{NodeMessage, ServerMessage, SessionTerms};
 use drover_protocol::{LinkError, Receiver, Sender, nth_node_id};
 use drover_state::{Command, State};
 use parking_lot::Mutex;
@@ -20,14 +17,13 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
 
 use super::LeaderState;
+use super::assignments::{Assignments, is_stopping};
 use super::heartbeats::{NodeConnection, Outgoing};
 use crate::{Server, ServerError};
 
 const HEARTBEATS_PER_TTL: u32 = 3;
 /// The largest message from a node, since its contents go into the log. A correct node stays far below this.
 const MESSAGE_BYTES_MAX: usize = 4 << 20;
-/// Jobs can be large, so a message carries only this many.
-const VERSIONS_PER_MESSAGE: usize = 8;
 
 /// A node's request for a session, already checked against its enrolment.
 pub(crate) struct SessionRequest {
@@ -73,6 +69,7 @@ pub(crate) async fn serve(
     if let Err(refusal) = connected {
         return caller.refuse(refusal).await;
     }
+    leader.node_connected.notify_waiters();
     let session = Session {
         server,
         leader,
@@ -112,6 +109,7 @@ struct Session<'a> {
 impl Drop for Session<'_> {
     fn drop(&mut self) {
         self.leader.heartbeats.lock().disconnect(&self.connection, self.last_heard.lock().elapsed());
+        self.connection.ended.cancel();
     }
 }
 
@@ -203,14 +201,18 @@ impl Session<'_> {
                 sender.send(&ServerMessage::Servers(servers)).await?;
             }
             let synced = self.synced.load(Ordering::Relaxed);
-            let Outgoing { changed, messages } = std::mem::take(&mut *self.connection.outgoing.lock());
+            let Outgoing { mut changed, drained, messages } = std::mem::take(&mut *self.connection.outgoing.lock());
             let state = self.server.fsm.state();
             if self.described_in.lock().is_some_and(|format| format < state.format()) {
                 return Err(SessionEnd::FormatRaised);
             }
+            let on_drained = drained.into_iter().flat_map(|node| state.allocs_on_node(node));
+            changed.extend(on_drained.filter(|alloc| is_stopping(alloc)).map(|alloc| alloc.id));
+            let assignments =
+                Assignments { state: &state, workloads: &self.server.config.workloads, now: self.server.now() };
             let mut changed = changed.into_iter();
             while changed.len() > 0 {
-                sender.send(&assign(&state, &self.server.config.workloads, &mut changed)).await?;
+                sender.send(&assignments.next_message(&mut changed)).await?;
             }
             let restored = state.restored();
             drop(state);
@@ -231,61 +233,4 @@ impl Session<'_> {
             }
         }
     }
-}
-
-/// Takes one message's worth of `changed`, and reads those allocations from `state`.
-fn assign(state: &State, workloads: &crate::Workloads, changed: &mut impl Iterator<Item = AllocId>) -> ServerMessage {
-    let mut versions = BTreeMap::new();
-    let mut allocs = Vec::new();
-    let mut forgotten = Vec::new();
-    // All nodes of a session belong to one agent, so one lookup serves the whole message.
-    let mut agent_format = None;
-    for id in changed.take(BATCH_MAX) {
-        let Some(alloc) = state.alloc(id) else {
-            forgotten.push(id);
-            continue;
-        };
-        let Some(version) = state.version(alloc.revision).filter(|_| !alloc.awaits_previous) else { continue };
-        let revision = alloc.revision;
-        agent_format = agent_format.or_else(|| state.node(alloc.node).map(|node| node.info.format()));
-        let format = agent_format.unwrap_or(Format::Two);
-        versions.entry(revision).or_insert_with(|| Version {
-            revision,
-            number: version.number,
-            job: version.job.as_read_by(format),
-            origin: version.origin.clone(),
-        });
-        allocs.push(Assignment {
-            id,
-            node: alloc.node,
-            version: revision,
-            group: alloc.group.clone(),
-            index: alloc.index,
-            resources: alloc.resources.clone(),
-            previous_allocs: state.disk_sources(alloc),
-            network_volumes: network_volumes(state, alloc),
-            parking: alloc.parking,
-            restart_turn: alloc.restart_turn,
-            canary: alloc.is_canary(),
-            stop: alloc.stop.map(|cause| cause.as_read_by(format)),
-            skips_delays: alloc.no_shutdown_delay,
-            ended: alloc.has_ended(),
-            unconfirmed: alloc.unconfirmed,
-            memory_oversubscription: state.scheduler_config().memory_oversubscription,
-            consul_identities: workloads.consul.clone().filter(|_| format >= Format::Three),
-        });
-        if versions.len() == VERSIONS_PER_MESSAGE {
-            break;
-        }
-    }
-    ServerMessage::Assign { versions: versions.into_values().collect(), allocs, forgotten }
-}
-
-fn network_volumes(state: &State, alloc: &Alloc) -> BTreeMap<String, String> {
-    let given = alloc.volumes.iter().filter_map(|used| state.volume(used.volume));
-    let locations = given.filter_map(|volume| match &volume.backing {
-        Backing::Shared(Sharing::Network(location)) => Some((volume.name.clone(), location.clone())),
-        Backing::Shared(Sharing::Declared) | Backing::Local { .. } => None,
-    });
-    locations.collect()
 }

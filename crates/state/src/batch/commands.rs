@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use drover_model::eval::Trigger;
 use drover_model::launch::{
-    Dispatch, Due, JobRole, Launch, LaunchCause, LaunchGate, Launches, Origin, Run, SkipCause, Skipped,
+    Dispatch, DispatchOverrides, Due, JobRole, Launch, LaunchCause, LaunchGate, Launches, Origin, Run, SkipCause,
+    Skipped,
 };
 use drover_model::version::{JobVersion, Submission};
-use drover_model::{EvalId, Job, JobKey, Timestamp};
+use drover_model::{EvalId, Format, Job, JobKey, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::LaunchRejection;
@@ -24,6 +25,8 @@ pub enum LaunchCommand {
     Dispatch { parent: JobKey, dispatch: Dispatch, mark: u32, eval: EvalId },
     /// Releases a job from the gate that holds it.
     Release(JobKey),
+    /// Makes a child that has not started, or that has a schedule, again from its parent's current version.
+    Refresh(JobKey),
 }
 
 impl State {
@@ -38,6 +41,19 @@ impl State {
             (JobRole::Periodic, Some(periodic)) if !periodic.enabled => LaunchRejection::Disabled(key).into(),
             _ if version.stopped => Rejection::Stopped(key),
             _ => return Ok(version.clone()),
+        })
+    }
+
+    /// The current version of a child's parent, if that is newer than the child, and the child has yet to start or has
+    /// a schedule.
+    pub fn newer_parent(&self, child: &JobKey) -> Option<&Arc<JobVersion>> {
+        let child = self.job(child).filter(|child| !child.current.stopped && self.format() >= Format::Three)?;
+        let parent = &self.job(&child.current.origin.as_ref()?.parent)?.current;
+        let is_newer = parent.submitted.index > child.current.submitted.index && !parent.stopped;
+        let is_same_kind = parent.is_parent() && parent.job.kind == child.job().kind;
+        let has_runs_to_come = child.gate.is_some() || child.current.is_parent();
+        Some(parent).filter(|parent| {
+            is_newer && is_same_kind && has_runs_to_come && self.check_capabilities(&parent.job).is_ok()
         })
     }
 
@@ -63,6 +79,11 @@ fn origin_below(parent: &JobVersion, cause: LaunchCause) -> Origin {
     Origin { parent: key, root, cause, payload, token: None }
 }
 
+/// A child keeps only the line numbers of its parent's file, for reasons. The text is stored once, with the parent.
+fn lines_of(parent: &JobVersion) -> Option<Arc<Submission>> {
+    parent.source.as_ref().map(|source| Arc::new(Submission { lines: source.lines.clone(), ..Submission::default() }))
+}
+
 impl Txn<'_> {
     pub(crate) fn launch(&mut self, command: &LaunchCommand) -> Result<(), Rejection> {
         match command {
@@ -75,6 +96,7 @@ impl Txn<'_> {
                 self.dispatch(parent, dispatch, *mark, *eval)?
             }
             LaunchCommand::Release(key) => self.open_gate(key)?,
+            LaunchCommand::Refresh(key) => self.refresh(key),
         }
         Ok(())
     }
@@ -87,6 +109,21 @@ impl Txn<'_> {
         record.unplanned = true;
         self.changes.push(Change::Job(key.clone()));
         Ok(())
+    }
+
+    fn refresh(&mut self, key: &JobKey) {
+        let Some((parent, child)) = self.state.newer_parent(key).zip(self.state.job(key)) else { return };
+        let old = child.job();
+        let job = match child.current.origin.as_ref().map(|origin| origin.cause) {
+            Some(LaunchCause::Dispatched) => {
+                let overrides = child.overrides.as_deref().cloned();
+                overrides.unwrap_or_else(|| DispatchOverrides::assumed_for(old)).apply(&parent.job, old)
+            }
+            _ => Job { id: old.id.clone(), name: old.name.clone(), periodic: None, ..Job::clone(&parent.job) },
+        };
+        self.add_version(key, Arc::new(job), lines_of(parent), false);
+        self.mark_unplanned(key);
+        self.changes.push(Change::Job(key.clone()));
     }
 
     fn settle_schedule(
@@ -127,7 +164,8 @@ impl Txn<'_> {
             return Ok(());
         }
         let job = self.state.with_free_id(|nth| dispatch.job(&parent.job, at, mark.wrapping_add(nth)));
-        self.state.batch.tokens.extend(token.clone().map(|token| ((key.clone(), token), job.key())));
+        let child = job.key();
+        self.state.batch.tokens.extend(token.clone().map(|token| ((key.clone(), token), child.clone())));
         self.add_run(
             &parent,
             job,
@@ -135,6 +173,11 @@ impl Txn<'_> {
             at,
             eval,
         );
+        let can_store_overrides = self.state.format() >= Format::Three;
+        if let Some(record) = self.touch_job(&child).filter(|_| can_store_overrides) {
+            let may_be_refreshed = record.gate.is_some() || record.current.is_parent();
+            record.overrides = may_be_refreshed.then(|| Box::new(dispatch.overrides()));
+        }
         Ok(())
     }
 
@@ -144,10 +187,7 @@ impl Txn<'_> {
         if let Some(launches) = self.launches_of(&origin.parent) {
             launches.add(Launch::Run(Run { id: key.id.clone(), at, cause, started: None, ended: None, outcome: None }));
         }
-        // Keep only the line numbers of the parent's file, for reasons. The text is stored once, with the parent.
-        let lines =
-            parent.source.as_ref().map(|source| Submission { lines: source.lines.clone(), ..Submission::default() });
-        self.add_version_from(Some(Arc::new(origin)), &key, Arc::new(job), lines.map(Arc::new), false);
+        self.add_version_from(Some(Arc::new(origin)), &key, Arc::new(job), lines_of(parent), false);
         self.open_eval(
             eval,
             &key,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use drover_model::deployment::{AllocHealth, Deployment, DeploymentPhase, FailureCause};
 use drover_model::eval::Trigger;
 use drover_model::version::{Revision, Submission};
-use drover_model::{AllocId, DeploymentId, EvalId, Index, Job, JobKey};
+use drover_model::{AllocId, DeploymentId, EvalId, Format, Index, Job, JobKey};
 use serde::{Deserialize, Serialize};
 
 use crate::{Command, JobRecord, Rejection, State, Txn};
@@ -104,6 +104,13 @@ impl State {
         !record.job().kind.is_batch() && (has_failed || record.has_abandoned_alloc())
     }
 
+    /// Whether `job` is one of the stable versions of a job that is not stopped. Before format 3 none counts as that.
+    fn is_return_to_stable(&self, job: &Job) -> bool {
+        let Some(record) = self.job(&job.key()).filter(|record| !record.current.stopped) else { return false };
+        self.format() >= Format::Three
+            && self.history(record).any(|version| record.is_stable(version.revision()) && *version.job == *job)
+    }
+
     fn check_promotion(&self, deployment: &Deployment, groups: &[String]) -> Result<(), DeploymentRejection> {
         let canarying = || deployment.groups.iter().filter(|(_, rollout)| rollout.is_canarying());
         if let Some(other) = groups.iter().find(|group| !canarying().any(|(name, _)| **name == ***group)) {
@@ -149,12 +156,18 @@ impl Txn<'_> {
 
     pub(super) fn resubmit(&mut self, job: &Arc<Job>, source: &Option<Arc<Submission>>, how: Resubmission) {
         let key = job.key();
+        let returns_to_stable = how == Resubmission::Revert && self.state.is_return_to_stable(job);
         self.add_version(&key, job.clone(), source.clone(), false);
         let Some(record) = self.touch_job(&key) else { return };
         match how {
             Resubmission::Retry => {}
             Resubmission::Redeploy => record.redeploy(),
             Resubmission::Revert => record.redeployed = None,
+        }
+        if returns_to_stable {
+            record.returns_to_stable = true;
+            record.gate = None;
+            record.released = None;
         }
     }
 

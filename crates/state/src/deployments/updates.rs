@@ -105,6 +105,14 @@ impl Txn<'_> {
                 rollout.renew_deadline(self.now.at);
             }
         }
+        // A prefetch that never ends must fail the deployment, as an allocation that never starts does.
+        let prefetches = plan.backlog.iter().flat_map(|backlog| &backlog.prefetches);
+        for prefetch in prefetches.filter(|prefetch| prefetch.revision == deployment.revision) {
+            let rollout = self.state.alloc(prefetch.alloc).and_then(|alloc| deployment.groups.get_mut(&alloc.group));
+            if let Some(rollout) = rollout.filter(|rollout| rollout.require_progress_by.is_none()) {
+                rollout.renew_deadline(self.now.at);
+            }
+        }
         if deployment != **before {
             self.put_deployment(deployment);
         }
@@ -207,11 +215,9 @@ impl Txn<'_> {
 
     pub(super) fn fail(&mut self, deployment: Deployment, cause: FailureCause, allocs: Vec<AllocWhy>) {
         let job = deployment.job.clone();
-        let reverts = match &cause {
-            FailureCause::NoProgress(group) | FailureCause::Unhealthy(group) => {
-                deployment.groups.get(group).is_some_and(|rollout| rollout.auto_revert)
-            }
-            FailureCause::ByUser => deployment.groups.values().any(|rollout| rollout.auto_revert),
+        let reverts = match cause.group() {
+            Some(group) => deployment.groups.get(group).is_some_and(|rollout| rollout.auto_revert),
+            None => deployment.groups.values().any(|rollout| rollout.auto_revert),
         };
         let stable = self.state.fallback(&job).cloned();
         let revert = reverts.then(|| match &stable {

@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 use std::fmt::Write;
 
 use drover_model::input::MissingInput;
+use drover_model::job::interpolate::must_be_set;
 
 use super::printf::printf;
 use super::{ANY, Body, Call, Function, Result, lenient, shallow, strict};
@@ -31,7 +32,7 @@ pub(super) const ALL: &[Function] = &[
     strict("html", 0..=ANY, |call| Ok(escape(call, html))),
     strict("js", 0..=ANY, |call| Ok(escape(call, js))),
     strict("urlquery", 0..=ANY, |call| Ok(escape(call, urlquery))),
-    strict("env sprig_env", 1..=1, |call| Ok(env(call)?.unwrap_or_default().into())),
+    strict("env sprig_env", 1..=1, env_or_nothing),
     strict("envOrDefault", 2..=2, |call| Ok(env(call)?.map_or_else(|| call.arguments[1].clone(), Value::from))),
     strict("mustEnv", 1..=1, |call| match env(call)?.filter(|value| !value.is_empty()) {
         Some(value) => Ok(value.into()),
@@ -45,6 +46,15 @@ fn env(call: &mut Call<'_, '_>) -> Result<Option<String>> {
     let name = call.text(0)?;
     call.state.has_met_secret |= call.state.context.is_secret(&name);
     Ok(call.state.context.env(&name))
+}
+
+/// A template may test an unset port or fact about the node, or give it a default. Printing it is an error.
+fn env_or_nothing(call: &mut Call<'_, '_>) -> Result {
+    let value = env(call)?;
+    if value.is_none() && must_be_set(&call.text(0)?) {
+        call.state.unset = Some(call.shown(0)?.into());
+    }
+    Ok(value.unwrap_or_default().into())
 }
 
 /// As in Go, comparing a string with a number is an error, and not false.

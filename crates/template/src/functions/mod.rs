@@ -107,7 +107,12 @@ impl Function {
         self.names.split(' ').next().unwrap_or_default()
     }
 
-    fn is_called(&self, name: &str) -> bool {
+    /// Whether the function exists to put another value in the place of an empty one.
+    pub(crate) fn gives_default(&self) -> bool {
+        ["sprig_default", "sprig_coalesce", "sprig_ternary"].contains(&self.name())
+    }
+
+    pub(crate) fn is_called(&self, name: &str) -> bool {
         self.names.split(' ').any(|own| own == name)
     }
 

@@ -34,6 +34,22 @@ pub(crate) struct Node {
     pub kind: Kind,
 }
 
+impl Node {
+    /// The name in `{{ env "NAME" }}`, if that is all that the node is.
+    pub(crate) fn printed_variable(&self) -> Option<&str> {
+        let Kind::Action(Pipeline { targets, commands, .. }) = &self.kind else { return None };
+        let ([], [Command { head, arguments }]) = (&targets[..], &commands[..]) else { return None };
+        match (&head.term, &arguments[..]) {
+            (Term::Function(function), [Operand { term: Term::Literal(Literal::Bytes(name)), .. }])
+                if function.is_called("env") =>
+            {
+                str::from_utf8(name).ok()
+            }
+            _ => None,
+        }
+    }
+}
+
 pub(crate) enum Kind {
     Text(String),
     Action(Pipeline),

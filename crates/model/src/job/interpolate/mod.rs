@@ -17,6 +17,20 @@ use super::{NodeFacts, Target, Texts};
 /// The most text that `${...}` may add to one task, since a few values that repeat each other can double many times.
 pub const MAX_FILLED_BYTES: usize = 8 << 20;
 
+/// What follows `NOMAD_` and comes before a port's label.
+pub(super) const PORT_PREFIXES: [&str; 10] = [
+    "PORT_",
+    "IP_",
+    "ADDR_",
+    "HOST_PORT_",
+    "HOST_IP_",
+    "HOST_ADDR_",
+    "ALLOC_PORT_",
+    "ALLOC_IP_",
+    "ALLOC_ADDR_",
+    "ALLOC_INTERFACE_",
+];
+
 /// What a task's names can stand for. Of the variables, later fields override earlier ones.
 #[derive(Clone, Copy)]
 pub struct Inputs<'a> {
@@ -158,6 +172,12 @@ impl<'a> Scope<'a> {
             None => Ok(self.environment.get(&*self.definitions.variable(name)).map(String::as_str)),
         }
     }
+}
+
+/// Whether a name is a port's variable or a fact about the node. Nobody else sets those, so an unset one is a mistake.
+pub fn must_be_set(name: &str) -> bool {
+    let is_port = |rest: &str| PORT_PREFIXES.iter().any(|family| rest.starts_with(family));
+    name.strip_prefix("NOMAD_").is_some_and(is_port) || Target::named(name).is_some()
 }
 
 /// A label or key as it appears in the name of a variable: all but letters, digits, `_` and `.` becomes `_`.

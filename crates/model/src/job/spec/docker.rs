@@ -7,6 +7,7 @@ use drover_derive::spec;
 
 use super::{Settings, Texts};
 use crate::Mib;
+use crate::job::task_path::{from_task_dir, relocate};
 use crate::job::{FieldPath, Nanos, Problem, decode};
 use crate::node::admission::Restricted;
 use crate::privilege::{CapabilityRequest, Privilege};
@@ -206,6 +207,23 @@ impl DockerConfig {
         decode::typed(&serde_json::json!(config), path)
     }
 
+    /// Makes each source on the node that is `written` with the variable of a task's directory relative to the task's own.
+    pub fn relocate_task_dirs(&mut self, written: &Self) {
+        for (filled, written) in self.volumes.iter_mut().zip(&written.volumes) {
+            relocate(filled, written);
+        }
+        let mounts = self.mount.iter_mut().chain(&mut self.mounts).zip(written.mount.iter().chain(&written.mounts));
+        for (filled, written) in mounts.filter(|(mount, _)| mount.kind == MountKind::Bind) {
+            relocate(&mut filled.source, &written.source);
+        }
+        if let Some((filled, written)) = self.load.as_mut().zip(written.load.as_deref())
+            && from_task_dir(written) != written
+        {
+            relocate(filled, written);
+            filled.insert_str(0, "../");
+        }
+    }
+
     /// The paths and Docker volumes of its node that the container can write to, outside its allocation's directory.
     pub fn writable_on_node(&self) -> Vec<String> {
         let is_read_only =
@@ -291,10 +309,11 @@ impl DockerConfig {
         [load, log_driver, host_network].into_iter().flatten().collect()
     }
 
-    /// The sources of `volumes` and of bind mounts, as they are written.
+    /// The sources of `volumes` and of bind mounts, from the task's directory.
     pub fn mount_sources(&self) -> Vec<String> {
         let mounts = self.mount.iter().chain(&self.mounts).filter(|mount| mount.kind == MountKind::Bind);
-        self.binds().map(|bind| bind.source.to_owned()).chain(mounts.map(|mount| mount.source.clone())).collect()
+        let sources = self.binds().map(|bind| bind.source).chain(mounts.map(|mount| mount.source.as_str()));
+        sources.map(|source| from_task_dir(source).into_owned()).collect()
     }
 
     /// The entries of `volumes` that are well formed.
@@ -316,5 +335,5 @@ fn leaves_allocation(source: &str) -> bool {
         Component::ParentDir => depth.checked_sub(1),
         Component::RootDir | Component::Prefix(_) => None,
     };
-    Path::new(source).components().try_fold(1, step).is_none()
+    Path::new(&*from_task_dir(source)).components().try_fold(1, step).is_none()
 }

@@ -189,6 +189,11 @@ impl Task {
 }
 
 impl Group {
+    /// Whether a task of the group runs from an image.
+    pub fn has_images(&self) -> bool {
+        self.tasks.iter().any(|task| task.capabilities().fs_isolation == FsIsolation::Image)
+    }
+
     /// Whether a task of the group runs in a chroot, and in its node's network.
     pub fn has_sandbox_in_host_network(&self) -> bool {
         let is_sandboxed = |task: &Task| task.capabilities().fs_isolation == FsIsolation::Chroot;

@@ -6,10 +6,11 @@ use std::time::Duration;
 use drover_derive::spec;
 
 use super::{
-    Affinity, Constraint, Consul, Disconnect, EphemeralDisk, Migrate, Network, Port, Reschedule, Restart, Scaling,
-    Service, Spread, Task, Texts, Update, Volume,
+    Affinity, Constraint, Consul, Disconnect, EphemeralDisk, Migrate, Network, Phase, Port, Reschedule, Restart,
+    Scaling, Service, Spread, Task, Texts, Update, Volume,
 };
 use crate::job::Nanos;
+use crate::{Mhz, Mib};
 
 /// A task group: the unit of scheduling. Each of its `count` allocations runs all of its tasks on one node.
 #[spec]
@@ -67,6 +68,16 @@ pub struct Group {
 impl Group {
     pub fn task(&self, name: &str) -> Option<&Task> {
         self.tasks.iter().find(|task| task.name == name)
+    }
+
+    /// The most CPU that the group's tasks need at any one time, without their `cores`.
+    pub fn cpu(&self) -> Mhz {
+        Phase::peak(self.tasks.iter().map(|task| (task.phases(), task.resources.cpu)))
+    }
+
+    /// The most memory that the group's tasks need at any one time.
+    pub fn memory(&self) -> Mib {
+        Phase::peak(self.tasks.iter().map(|task| (task.phases(), task.resources.memory)))
     }
 
     /// The longest that an allocation can take to stop, which is when its tasks stop one after another.

@@ -87,6 +87,11 @@ impl Secret {
 }
 
 impl Task {
+    /// Whether some of the task's `${...}` may stand for what its `secret` blocks or `env` templates read.
+    pub fn takes_variables_from_inputs(&self) -> bool {
+        !self.secrets.is_empty() || self.templates.iter().any(|template| template.env)
+    }
+
     /// The default identity, if it is declared, then the named ones.
     pub fn all_identities(&self) -> impl Iterator<Item = &Identity> {
         self.identity.iter().chain(&self.identities)

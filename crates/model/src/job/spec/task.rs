@@ -1,5 +1,7 @@
 //! The `task` block: one process or container.
 
+use std::iter::Sum;
+
 use drover_derive::spec;
 
 use super::{
@@ -84,6 +86,34 @@ pub enum Hook {
     Prestart,
     Poststart,
     Poststop,
+}
+
+/// A stretch of an allocation's life. Tasks that share no phase never run at the same time.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Phase {
+    Prestart,
+    Main,
+    Poststop,
+}
+
+impl Phase {
+    /// The most that tasks need at any one time, given each one's phases and what it needs.
+    pub fn peak<'a, T: Ord + Sum + Default>(tasks: impl Iterator<Item = (&'a [Self], T)> + Clone) -> T {
+        let sum_in = |phase| tasks.clone().filter(|(phases, _)| phases.contains(&phase)).map(|(_, needs)| needs).sum();
+        [Self::Prestart, Self::Main, Self::Poststop].into_iter().map(sum_in).max().unwrap_or_default()
+    }
+}
+
+impl Task {
+    /// The phases in which the task may run.
+    pub fn phases(&self) -> &'static [Phase] {
+        match self.lifecycle {
+            Some(Lifecycle { hook: Hook::Prestart, sidecar: true }) => &[Phase::Prestart, Phase::Main],
+            Some(Lifecycle { hook: Hook::Prestart, sidecar: false }) => &[Phase::Prestart],
+            Some(Lifecycle { hook: Hook::Poststop, .. }) => &[Phase::Poststop],
+            Some(Lifecycle { hook: Hook::Poststart, .. }) | None => &[Phase::Main],
+        }
+    }
 }
 
 /// The `logs` block: the rotation of a task's output.

@@ -37,6 +37,7 @@ pub(in crate::job) fn check(group: &Group, task: &Task, path: &FieldPath, proble
     check_mounts(&config, path, problems);
     check_volume_names(task, &config, path, problems);
     check_limits(task, &config, path, problems);
+    super::no_effect::check_container(task, &config, path, problems);
     check_capabilities("cap_add", &config.cap_add, path, problems);
     check_capabilities("cap_drop", &config.cap_drop, path, problems);
     if group.networks.iter().any(|network| network.mode != HOST_MODE) {
@@ -93,6 +94,10 @@ fn check_in_group_network(config: &DockerConfig, path: &FieldPath, problems: &mu
         let message = "with `network_mode`, the container is outside its group's network";
         problems.warning(path.field("network_mode"), message).help("remove it, unless that is meant");
         return;
+    }
+    if !config.port_map.is_empty() {
+        let message = "`port_map` has no effect on traffic in a group's own network";
+        problems.warning(path.field("port_map"), message).help("write `to` in the group's `port` block");
     }
     let keys = [
         ("mac_address", config.mac_address.is_some()),

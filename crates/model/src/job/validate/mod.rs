@@ -4,7 +4,9 @@ pub(super) mod docker;
 mod launch;
 mod names;
 mod network;
+mod no_effect;
 mod operations;
+mod paths;
 mod placement;
 mod policy;
 mod references;
@@ -14,6 +16,7 @@ mod storage;
 pub(super) mod task;
 mod unsupported;
 
+pub use self::references::check_printed_name;
 pub use self::unsupported::unsupported;
 use super::problem::Problems;
 use super::{FieldPath, Group, Job, Problem, Texts};
@@ -64,9 +67,11 @@ pub fn validate(job: &Job) -> Vec<Problem> {
         storage::check(job, group, &path, &mut problems);
         service::check(job, group, &path, &mut problems);
         references::check(job, group, &path, &mut problems);
+        no_effect::check(job, group, &path, &mut problems);
         for (path, task) in path.each("Tasks", &group.tasks) {
             task::check(group, task, &path, &mut problems);
             secrets::check(task, &path, &mut problems);
+            paths::check(task, &path, &mut problems);
         }
     }
     problems.finish()

@@ -59,7 +59,7 @@ pub(super) fn check(job: &Job, group: &Group, path: &FieldPath, problems: &mut P
     );
 }
 
-fn update_path(job: &Job, group: &Group, path: &FieldPath) -> FieldPath {
+pub(super) fn update_path(job: &Job, group: &Group, path: &FieldPath) -> FieldPath {
     written_at(&job.update, "Update", &group.update, path.field("Update"))
 }
 

@@ -6,30 +6,16 @@ use serde_json::{Value, json};
 
 use super::names::clashes;
 use super::network::qualified_label;
-use crate::job::interpolate::{Definitions, Error, META_PREFIX, env_name, names};
+use crate::job::interpolate::{Definitions, Error, META_PREFIX, PORT_PREFIXES, env_name, must_be_set, names};
 use crate::job::problem::{Problems, closest};
 use crate::job::schema::{Shape, Spec};
-use crate::job::{FieldPath, Group, Job, Network, Target, Task, Texts};
+use crate::job::{FieldPath, Group, Job, Network, Problem, Target, Task, Texts};
 
 /// The most entries in a task's `env`, and in its `meta` with that of its group and job.
 const MAX_VARIABLES: usize = 2000;
 
 /// The most ports in one group. Each gives several variables to every task.
 const MAX_PORTS: usize = 1000;
-
-/// What follows `NOMAD_` and comes before a port's label.
-const PORT_PREFIXES: [&str; 10] = [
-    "PORT_",
-    "IP_",
-    "ADDR_",
-    "HOST_PORT_",
-    "HOST_IP_",
-    "HOST_ADDR_",
-    "ALLOC_PORT_",
-    "ALLOC_IP_",
-    "ALLOC_ADDR_",
-    "ALLOC_INTERFACE_",
-];
 
 /// What follows `NOMAD_` in the other variables that tasks are given.
 const RUNTIME_VARIABLES: [&str; 19] = [
@@ -76,6 +62,19 @@ pub(super) fn check(job: &Job, group: &Group, group_path: &FieldPath, problems: 
         checker.check_block(Task::SHAPE, &json!(task), &path, problems);
     }
     check_group_services(job, group, group_path, problems);
+}
+
+/// What is wrong with a name that a template of `task` always prints. `path` is that of the template's text.
+pub fn check_printed_name(job: &Job, group: &Group, task: &Task, name: &str, path: &FieldPath) -> Vec<Problem> {
+    let mut problems = Problems::default();
+    if must_be_set(name) {
+        let meta = &Texts::new();
+        let labels = &port_labels(group, task);
+        let definitions = Definitions::new(meta, &task.env);
+        let checker = Checker { job, group, task, group_path: path, path, labels, meta, definitions };
+        checker.check_text(&format!("${{{name}}}"), path, &mut problems);
+    }
+    problems.finish()
 }
 
 /// A group's services see no task's variables, so they are checked as if in an empty task.

@@ -40,24 +40,6 @@ pub(super) fn check(task: &Task, path: &FieldPath, problems: &mut Problems) {
     }
 }
 
-/// Whether `path`, relative to a task's directory, stays in that directory or in the `alloc` directory beside it.
-fn stays_inside(path: &str) -> bool {
-    // The steps from the allocation's directory, where "" stands for the task's own.
-    let mut steps = vec![""];
-    for step in path.split('/') {
-        match step {
-            "" | "." => {}
-            ".." => {
-                if steps.pop().is_none() {
-                    return false;
-                }
-            }
-            _ => steps.push(step),
-        }
-    }
-    matches!(steps.first(), Some(&("" | "alloc")))
-}
-
 fn check_artifact(artifact: &Artifact, path: &FieldPath, problems: &mut Problems) {
     let has_references = |text: &str| text.contains("${");
     let mut options = artifact.options.clone();
@@ -73,12 +55,6 @@ fn check_artifact(artifact: &Artifact, path: &FieldPath, problems: &mut Problems
             problems.error(path.field("GetterSource"), error);
         }
     }
-    let destination = artifact.destination.as_deref().filter(|destination| !has_references(destination));
-    problems.require(
-        destination.is_none_or(stays_inside),
-        path.field("RelativeDest"),
-        "`destination` must be inside the task's folder, or the `alloc` folder beside it",
-    );
 }
 
 fn check_change(mode: ChangeMode, signal: Option<Signal>, path: &FieldPath, problems: &mut Problems) {
@@ -100,9 +76,9 @@ fn check_identity(identity: &Identity, path: &FieldPath, problems: &mut Problems
         format_args!("`ttl` must be at least {:?}", Identity::TTL_MIN),
     );
     problems.require(
-        identity.filepath.as_ref().is_none_or(|file| identity.file && stays_inside(file)),
+        identity.filepath.is_none() || identity.file,
         path.field("Filepath"),
-        "`filepath` needs `file = true`, and must be inside the task's folder",
+        "`filepath` needs `file = true`",
     );
     problems.require(identity.service_name.is_none(), path.field("ServiceName"), "only a service has a `service_name`");
 }

@@ -6,8 +6,8 @@ pub(super) mod runs;
 pub mod versions;
 pub mod why;
 
+use drover_model::Job;
 use drover_model::job::{Group, Periodic};
-use drover_model::{Job, Mhz, Mib};
 use drover_state::JobRecord;
 use maud::{Markup, html};
 
@@ -112,9 +112,8 @@ pub fn overview(cx: &PageContext, record: &JobRecord) -> Page {
 
 fn group(cx: &PageContext, record: &JobRecord, group: &Group) -> Markup {
     let counts = AllocCounts::of(record, |name| name == group.name);
-    let resources = || group.tasks.iter().map(|task| &task.resources);
-    let all_cpu = resources().map(|resources| resources.cpu).sum::<Mhz>();
-    let all_memory = resources().map(|resources| resources.memory).sum::<Mib>();
+    let all_cpu = group.cpu();
+    let all_memory = group.memory();
     html! {
         div.card.padded.group-bars {
             header {

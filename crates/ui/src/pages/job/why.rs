@@ -92,6 +92,7 @@ fn obstacle(why: &Why) -> String {
 fn is_fine(alloc: &AllocWhy) -> bool {
     alloc.unhealthy_reasons.is_empty()
         && alloc.stale_templates.is_empty()
+        && alloc.prefetch.is_none()
         && matches!(
             alloc.condition,
             AllocCondition::Running { .. } | AllocCondition::Succeeded | AllocCondition::Starting
@@ -135,6 +136,7 @@ fn group_panel(cx: &PageContext, subject: &str, group: &GroupWhy) -> Markup {
                             " on " (node_link(cx, alloc.node.id))
                             " " (prose(&alloc.condition))
                             @if let Some(blocker) = &alloc.replacement_blocker { " " (prose(blocker)) }
+                            @if let Some(prefetch) = &alloc.prefetch { small { (prose(prefetch)) } }
                             @for reason in &alloc.unhealthy_reasons { small { (prose(reason)) } }
                             @for problem in &alloc.stale_templates { small { (prose(problem)) } }
                         }
