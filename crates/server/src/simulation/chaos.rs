@@ -286,14 +286,14 @@ impl Storm {
     }
 }
 
-fn seeds(quick: Range<u64>) -> Range<u64> {
+pub(super) fn seeds(quick: Range<u64>) -> Range<u64> {
     let Ok(text) = std::env::var("DROVER_SEEDS") else { return quick };
     let number = |text: &str| text.parse::<u64>().expect("DROVER_SEEDS is a seed, or FIRST..END");
     text.split_once("..").map_or_else(|| number(&text)..number(&text) + 1, |(first, end)| number(first)..number(end))
 }
 
 /// Returns what `storm` returns for each seed.
-fn run_storms<T>(seeds: Range<u64>, storm: fn(u64) -> T) -> Vec<T> {
+pub(super) fn run_storms<T>(seeds: Range<u64>, storm: fn(u64) -> T) -> Vec<T> {
     let logs = (seeds.end - seeds.start == 1).then(|| {
         use tracing_subscriber::prelude::*;
         let ours = tracing_subscriber::filter::Targets::new().with_target("drover", tracing::Level::DEBUG);

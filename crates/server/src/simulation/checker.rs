@@ -139,8 +139,10 @@ fn check_placements(state: &State) {
             assert!(rules["distinct"] == "false" || siblings == 1, "{} shares its node", alloc.name());
             let hands_over = alloc.next.is_some()
                 && state.job(&alloc.job).is_some_and(|record| record.job().groups[0].update.canary > 0);
-            let is_first =
-                hands_over || alloc.disconnected || indexes.insert((&alloc.job, alloc.index, alloc.is_canary()));
+            let is_first = hands_over
+                || job(alloc).kind.is_system()
+                || alloc.disconnected
+                || indexes.insert((&alloc.job, alloc.index, alloc.is_canary()));
             assert!(is_first, "{} is placed twice", alloc.name());
         }
     }

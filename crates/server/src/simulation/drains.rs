@@ -25,7 +25,7 @@ pub(super) fn command(node: NodeId, order: DrainAction) -> Command {
     Command::Drain(DrainCommand { node, action: order, accessor: None, meta: BTreeMap::new() })
 }
 
-fn start(node: NodeId, deadline: DrainDeadline) -> Command {
+pub(super) fn start(node: NodeId, deadline: DrainDeadline) -> Command {
     command(node, DrainAction::Start(DrainSpec { deadline, ignore_system: false, move_volumes: false }))
 }
 

@@ -4,7 +4,8 @@
 //! seed, so a failure replays exactly.
 //!
 //! `world`, `network`, `disk` and the `node` modules are the machinery, and `steps` its helpers. `checker` and
-//! `data_checker` hold the invariants. `chaos` runs random faults, and the other modules test one subject each.
+//! `data_checker` hold the invariants. `chaos` runs random faults, and `real_nodes` does so with the real
+//! node on each machine. The other modules test one subject each.
 
 pub(crate) mod bugs;
 mod chaos;
@@ -16,6 +17,7 @@ mod network;
 mod node;
 mod node_calls;
 mod node_state;
+mod real_nodes;
 mod rollouts;
 mod rotations;
 mod scenarios;

@@ -23,6 +23,7 @@ use super::disk::SimulatedDisk;
 use super::network::{HostId, Net, address};
 use super::node;
 use super::node_state::NodeState;
+use super::real_nodes::Machine;
 use crate::{Config, Environment, Heartbeats, Server, raft};
 
 pub(super) const TICK: Duration = Duration::from_millis(5);
@@ -36,6 +37,7 @@ const DEADLINE: Duration = Duration::from_secs(180);
 pub(super) enum Role {
     Server { disk: SimulatedDisk, config: Box<Config> },
     Node { key: [u8; 32], token: Option<IntroToken>, node_state: Arc<Mutex<NodeState>> },
+    RealNode { key: [u8; 32], token: IntroToken, machine: Machine },
 }
 
 /// An agent's process. Dropping it ends every task where it stands, as `kill -9` does.
@@ -120,13 +122,18 @@ impl World {
         self.add(Role::Server { disk, config })
     }
 
-    pub(super) fn add_nodes(&mut self, count: HostId) {
+    /// A token with which any number of nodes can join.
+    pub(super) fn introduction(&mut self) -> IntroToken {
         let introduction =
             Introduction { pool: None, node_name: None, expires: EPOCH + self.now + Duration::from_hours(1) };
-        let token = self.ask_leader(move |server| {
+        self.ask_leader(move |server| {
             let introduction = introduction.clone();
             async move { server.introduce(introduction).await }
-        });
+        })
+    }
+
+    pub(super) fn add_nodes(&mut self, count: HostId) {
+        let token = self.introduction();
         for _ in 0..count {
             let key = std::array::from_fn(|_| self.random.u8(..));
             let node_state = NodeState::new(format!("/node-{}", self.hosts.len()).into(), self.data_checker.clone());
@@ -170,34 +177,42 @@ impl World {
         #[cfg(tokio_unstable)]
         builder.rng_seed(tokio::runtime::RngSeed::from_bytes(&seed.to_le_bytes()));
         let runtime = builder.enable_time().start_paused(true).build().unwrap();
-        let skew = Duration::from_millis(self.random.u64(..SKEW_MAX.as_millis() as u64));
+        let skew = match &self.hosts[usize::from(id)].role {
+            Role::RealNode { machine, .. } => machine.skew(),
+            _ => Duration::from_millis(self.random.u64(..SKEW_MAX.as_millis() as u64)),
+        };
         let clock = Clock::Simulated { shows: EPOCH + self.now + skew, at: runtime.block_on(async { Instant::now() }) };
         self.net.reset(id);
         self.net.change(|conditions| conditions.powered_off.retain(|&host| host != id));
 
         let network = self.net.port(id);
         let server = Arc::<Mutex<_>>::default();
+        let uplink_config = |key, token: Option<&IntroToken>, membership| uplink::Config {
+            network: network.clone(),
+            clock,
+            identity: Identity::from_seed(key),
+            servers: self.server_ids().into_iter().map(address).collect(),
+            membership,
+            credential: token.cloned().map(Credential::Token),
+            name: format!("node-{id}"),
+            pool: drover_model::DEFAULT_POOL.into(),
+            node_count: 1,
+            run: seed,
+        };
         let agent = match &self.hosts[usize::from(id)].role {
             Role::Server { disk, config } => {
                 let disk = Arc::new(disk.clone());
                 let listener = self.net.listen(id);
+                let network = network.clone();
                 let environment = Environment { disk, network, listener, clock, key_seed: [id; 32], id_seed: seed };
                 serve(Config::clone(config), environment, server.clone()).boxed()
             }
             Role::Node { key, token, node_state } => {
-                let config = uplink::Config {
-                    network,
-                    clock,
-                    identity: Identity::from_seed(key),
-                    servers: self.server_ids().into_iter().map(address).collect(),
-                    membership: node_state.lock().membership.clone(),
-                    credential: token.clone().map(Credential::Token),
-                    name: format!("node-{id}"),
-                    pool: drover_model::DEFAULT_POOL.into(),
-                    node_count: 1,
-                    run: seed,
-                };
+                let config = uplink_config(key, token.as_ref(), node_state.lock().membership.clone());
                 node::run(config, format!("r{}", id % 2), node_state.clone()).map(|()| String::new()).boxed()
+            }
+            Role::RealNode { key, token, machine } => {
+                machine.clone().run_agent(uplink_config(key, Some(token), machine.membership())).boxed()
             }
         };
         let main = runtime.spawn(raft::Runtime::scope(seed, agent));
@@ -288,8 +303,12 @@ impl World {
         let tick = self.tick;
         self.now += tick;
         self.net.deliver(self.now);
-        for node_state in self.node_states() {
-            node_state.lock().pass_time(self.now);
+        for host in &self.hosts {
+            match &host.role {
+                Role::Node { node_state, .. } => node_state.lock().pass_time(self.now),
+                Role::RealNode { machine, .. } => machine.pass_time(self.now),
+                Role::Server { .. } => {}
+            }
         }
         for (id, host) in self.hosts.iter_mut().enumerate() {
             let Some(process) = &mut host.process else { continue };
