@@ -18,6 +18,7 @@ use futures_util::future::{self, BoxFuture};
 use futures_util::stream::{BoxStream, FuturesUnordered, SelectAll};
 use futures_util::{FutureExt, StreamExt};
 use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, sleep_until};
 
 pub(crate) use self::handle::{Admission, AllocHandle, DesiredState, Request, TaskCommand};
 use self::start::PreparedStart;
@@ -30,6 +31,8 @@ use crate::store::{Store, StoreError};
 const REQUESTS_QUEUED_MAX: usize = 4;
 /// A check's health may flap for ever, and only a sync compacts the store. So one follows this many changes.
 const HEALTH_CHANGES_PER_SYNC: u32 = 64;
+/// How long the first report waits for every task to start. Some may run, or have failed, long before the last starts.
+const FIRST_REPORT_DELAY_MAX: Duration = Duration::from_secs(1);
 
 /// What every runner of a node is built from.
 pub(crate) struct RunnerConfig {
@@ -68,6 +71,7 @@ struct AllocRunner {
     stored_lifecycle: Option<AllocLifecycle>,
     /// Whether each change is reported at once. Until then, a report waits for the tasks to start.
     reports_eagerly: bool,
+    first_report_by: Instant,
 }
 
 /// Makes a runner for a new allocation, or for one whose lifecycle an earlier agent `stored`. The future ends with the
@@ -100,6 +104,7 @@ pub(crate) fn new(
         progress,
         pending: FuturesUnordered::new(),
         reports_eagerly: false,
+        first_report_by: Instant::now() + FIRST_REPORT_DELAY_MAX,
     };
     Some((handle, runner.run(desired_receiver, request_receiver)))
 }
@@ -141,6 +146,7 @@ impl AllocRunner {
                 () = self.services.changed() => self.count_health_change(),
                 Some(completion) = self.pending.next() => self.handle_completion(completion),
                 () = sleep_or_forever(wake) => {}
+                () = sleep_until(self.first_report_by), if !self.reports_eagerly => {}
             }
             // A step stores and reports every task, so one step for each event would cost the square of the group's size.
             while let Some((task, status)) = statuses.next().now_or_never().flatten() {
@@ -167,7 +173,14 @@ impl AllocRunner {
         self.enforce_drain_deadline(desired, now);
         let actions = self.advance(may_start, heartbeat, now);
 
-        let stored = self.store().await;
+        let mut stored = self.store().await;
+        // After a power cut, an attempt that only the driver remembers would pass for one of the new boot.
+        if stored.is_ok()
+            && self.policy.has_start_hooks()
+            && actions.iter().any(|(_, action)| *action == DriverAction::Start)
+        {
+            stored = self.config.store.sync().await;
+        }
         for (task, action) in actions {
             match (action, &stored) {
                 // The next agent would not know of a task whose start could not be stored.
@@ -430,7 +443,8 @@ impl AllocRunner {
         let progress = self.lifecycle.progress(&self.policy);
         let is_starting = is_undecided || self.lifecycle.is_starting() || self.task_hooks.are_starting();
         // A report that the allocation has merely arrived would cost the servers a write, and delay the one that it runs.
-        let is_too_early = is_starting && !self.reports_eagerly && !self.lifecycle.has_finished();
+        let may_wait = !self.reports_eagerly && Instant::now() < self.first_report_by;
+        let is_too_early = is_starting && may_wait && !self.lifecycle.has_finished();
         // Reporting under the channel's lock keeps the manager from repeating an older report after this one.
         self.progress.send_if_modified(|current| {
             let has_changed = *current != progress;

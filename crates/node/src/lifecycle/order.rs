@@ -101,14 +101,14 @@ impl AllocLifecycle {
     /// main task that has succeeded does not.
     pub(crate) fn observe_boot(&mut self, policy: &GroupPolicy, boot_id: &str, now: Timestamp) {
         let has_rebooted = self.boot_id.replace(boot_id.to_owned()).is_some_and(|before| before != boot_id);
-        let is_ordered = policy.tasks.iter().any(TaskPolicy::is_start_hook);
-        if !has_rebooted || !is_ordered || self.shutdown.is_some() {
+        if !has_rebooted || !policy.has_start_hooks() || self.shutdown.is_some() {
             return;
         }
         for (task, task_policy) in self.tasks.iter_mut().zip(&policy.tasks) {
             match task.step {
                 TaskStep::Done(TaskOutcome::Succeeded) if task_policy.is_start_hook() => task.reset(now),
                 TaskStep::Backoff(_) => task.has_started = false,
+                TaskStep::Waiting if task.has_started => task.has_started = false,
                 _ => continue,
             }
             task.add_event(now, TaskEventKind::DriverMessage(REBOOTED.into()));

@@ -36,6 +36,10 @@ impl GroupPolicy {
         })
     }
 
+    pub(crate) fn has_start_hooks(&self) -> bool {
+        self.tasks.iter().any(TaskPolicy::is_start_hook)
+    }
+
     pub(crate) fn without_delays(&self) -> Self {
         let tasks = self.tasks.iter().map(|task| TaskPolicy { shutdown_delay: Duration::ZERO, ..task.clone() });
         Self { shutdown_delay: Duration::ZERO, tasks: tasks.collect(), ..self.clone() }

@@ -21,16 +21,20 @@ impl Entry {
         Holder { id: placement.id, resources: &placement.resources, is_stopping: self.desired.stop.is_some() }
     }
 
+    /// An allocation that was parked is admitted anew, and some of its tasks may have run all along.
     fn holds_resources(&self) -> bool {
-        self.desired.admission == Admission::Admitted && self.finished.is_none()
+        (self.desired.admission == Admission::Admitted || self.was_parked()) && self.finished.is_none()
+    }
+
+    fn was_parked(&self) -> bool {
+        self.desired.alloc.placement.parking.resumed > 0
     }
 
     /// Whether the allocation was parked, and may itself be what holds its ports.
     fn may_hold_own_ports(&self) -> bool {
         let alloc = &self.desired.alloc;
         let has_run = || self.handle.progress.borrow().tasks.iter().any(|task| task.started.is_some());
-        let was_parked = alloc.placement.parking.resumed > 0;
-        was_parked && (has_run() || alloc.group().own_network().is_some())
+        self.was_parked() && (has_run() || alloc.group().own_network().is_some())
     }
 }
 
@@ -45,8 +49,11 @@ impl Manager {
             self.allocs.values().filter(|entry| entry.holds_resources()).map(Entry::as_holder).collect();
         let mut blockers = Vec::new();
         for (&id, entry) in self.allocs.iter().filter(|(_, entry)| entry.awaits_admission()) {
+            if entry.holds_resources() {
+                holders.retain(|holder| holder.id != id);
+            }
             let blocker = self.blocker(entry, &node, &holders);
-            if blocker.is_none() {
+            if blocker.is_none() || entry.holds_resources() {
                 holders.push(entry.as_holder());
             }
             blockers.push((id, blocker));

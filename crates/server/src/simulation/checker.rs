@@ -67,6 +67,8 @@ pub(super) struct Checker {
     /// Each server's last state, so that an unchanged state is not checked again.
     last_shown: BTreeMap<HostId, Arc<State>>,
     pub(super) saw_a_node_down: bool,
+    /// Tasks on real nodes restart and reboot, so a rollout's pace is judged from their processes instead.
+    pub(super) has_real_nodes: bool,
 }
 
 impl Checker {
@@ -85,7 +87,10 @@ impl Checker {
             None => {
                 check_placements(state);
                 super::drains::check(state);
-                super::rollouts::check(state);
+                super::rollouts::check_canaries(state);
+                if !self.has_real_nodes {
+                    super::rollouts::check_pace(state);
+                }
             }
         }
         self.saw_a_node_down |= state.nodes(..).any(|node| node.status == NodeStatus::Down);

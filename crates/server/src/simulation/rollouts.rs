@@ -21,18 +21,23 @@ pub(super) fn random_command(state: &State, random: &mut fastrand::Rng, eval: Ev
     Some(command(deployment.id, random.choice([Pause, Resume, Resume, Fail])?, eval))
 }
 
-/// Checks that rollouts take no more healthy allocations down than `update` allows, and that only canaries run an
-/// unpromoted version.
+/// Checks that rollouts take no more healthy allocations down than `update` allows.
 ///
 /// An allocation that is down because of a fault does not count: its node's loss ended its predecessor, not an update.
-pub(super) fn check(state: &State) {
+pub(super) fn check_pace(state: &State) {
     for (key, record) in state.jobs() {
         let live = || state.allocs_of_job(key).filter(|alloc| alloc.is_live() && alloc.next.is_none());
         let starting = live().filter(|alloc| !alloc.is_canary() && alloc.progress.status == AllocStatus::Pending);
         let down = starting.filter(|alloc| took_over_from_a_healthy_one(state, alloc)).count();
         let limit = record.job().groups[0].update.max_parallel as usize;
         assert!(down <= limit, "rollouts have {down} copies of {key} down at once");
+    }
+}
 
+/// Checks that only canaries run an unpromoted version.
+pub(super) fn check_canaries(state: &State) {
+    for (key, record) in state.jobs() {
+        let live = || state.allocs_of_job(key).filter(|alloc| alloc.is_live() && alloc.next.is_none());
         let deployment = state.deployment_for(record.current.revision());
         if let Some(deployment) =
             deployment.filter(|deployment| deployment.groups.values().any(|group| group.is_canarying()))

@@ -16,8 +16,10 @@ use super::machine::ProcessEvent;
 use crate::simulation::network::HostId;
 use crate::simulation::node::MEMORY;
 
-/// How long a report may take to be committed, and a timer to be acted on, while nothing is at fault.
+/// How long a timer may take to be acted on, while nothing is at fault.
 const LAG_MAX: Duration = Duration::from_millis(700);
+/// How long a report may then take to be committed: three of the slowest writes to a disk, one after another.
+const COMMIT_LAG_MAX: Duration = Duration::from_millis(1400);
 
 pub(super) struct Process {
     pub host: HostId,
@@ -44,6 +46,8 @@ struct History {
     succeeded_in_this_boot: BTreeSet<String>,
     ever_succeeded: BTreeSet<String>,
     has_begun_poststop: bool,
+    /// When a restart was asked for that has yet to reach the sidecar.
+    restart_asked_at: Option<Duration>,
     /// The last moment at which the servers listed its service.
     listed_at: Option<Duration>,
 }
@@ -86,6 +90,12 @@ impl ProcessChecker {
         self.processes.values().filter(move |process| *process.info.job == *job && process.is_serving())
     }
 
+    pub(super) fn note_restart_request(&mut self, alloc: AllocId, now: Duration) {
+        if let Some(history) = self.allocs.get_mut(&alloc) {
+            history.restart_asked_at.get_or_insert(now);
+        }
+    }
+
     fn of_alloc(&self, alloc: AllocId) -> impl Iterator<Item = &Process> {
         self.processes.values().filter(move |process| process.info.alloc == alloc)
     }
@@ -103,7 +113,8 @@ impl ProcessChecker {
             ProcessEvent::Started(key) => {
                 let process = self.processes.get_mut(&key).unwrap();
                 process.started = Some(moment.now);
-                self.allocs.entry(process.info.alloc).or_default().started_in_this_boot.insert(key.task_name().into());
+                let history = self.allocs.entry(process.info.alloc).or_default();
+                history.started_in_this_boot.insert(key.task_name().into());
             }
             ProcessEvent::Signalled(key) => {
                 let process = self.processes.get_mut(&key).unwrap();
@@ -191,10 +202,14 @@ impl ProcessChecker {
             WORKER => shape.has_leader && other.task() == MAIN && other.signalled.is_some(),
             _ => false,
         };
-        if let Some(earlier) = self.of_alloc(info.alloc).filter(|other| other.started.is_some()).find(is_earlier) {
+        // A restart leaves alone a task that had not started when it was asked for.
+        let asked_at = self.allocs[&info.alloc].restart_asked_at.unwrap_or(Duration::MAX);
+        let is_included = |other: &&Process| other.started.is_some_and(|at| at < asked_at);
+        if let Some(earlier) = self.of_alloc(info.alloc).filter(is_included).find(is_earlier) {
             panic!("stop order: {key} is signalled while {} runs", earlier.info.key);
         }
         if key.task_name() == SIDECAR {
+            self.allocs.entry(info.alloc).or_default().restart_asked_at = None;
             self.note("a sidecar's stop");
         }
     }
@@ -206,7 +221,7 @@ impl ProcessChecker {
         };
         let waited = moment.now - listed_at;
         assert!(
-            waited + LAG_MAX >= delay,
+            waited + COMMIT_LAG_MAX >= delay,
             "shutdown delay: {} is signalled {waited:?} after it was last listed",
             info.key
         );

@@ -19,7 +19,7 @@ use super::chaos::{run_storms, seeds};
 
 const QUICK_SEEDS: Range<u64> = 0..12;
 /// A defect must be found within this many storms.
-const DEFECT_SEEDS: Range<u64> = 0..60;
+const DEFECT_SEEDS: Range<u64> = 0..40;
 
 /// A fault that drover has had, put back to show that the checker finds it.
 #[derive(Debug, Clone, Copy, PartialEq)]

@@ -72,6 +72,7 @@ impl Storm {
         drover_fs::simulation::enter();
         let mut world = World::new(seed);
         world.tick = TICK;
+        world.checker.has_real_nodes = true;
         let servers = if seed % 8 == 7 { 3 } else { 1 };
         for _ in 0..servers {
             let id = world.add_server(servers.into(), 0..servers);
@@ -289,6 +290,7 @@ impl Storm {
                 let all_tasks = self.world.random.u8(..3) == 0;
                 let call = Call::Restart { alloc: alloc.id, task: None, all_tasks, skip_delays };
                 let node = alloc.node;
+                self.checker.note_restart_request(alloc.id, self.world.now);
                 self.ask(|server| async move {
                     server.call(node, call).await?.recv().await.ok();
                     Ok(())
