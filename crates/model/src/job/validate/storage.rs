@@ -9,7 +9,11 @@ use crate::volume::{AccessMode, FILE_SYSTEM};
 
 pub(super) fn check(job: &Job, group: &Group, path: &FieldPath, problems: &mut Problems) {
     for (name, volume) in group.volumes.iter().filter(|(_, volume)| volume.kind == VolumeKind::Host) {
-        check_volume(job, volume, &path.field("Volumes").field(name), problems);
+        let path = path.field("Volumes").field(name);
+        if !volume.name.is_empty() && volume.name != *name {
+            problems.warning(path.field("Name"), format_args!("mounts know this volume by its key, {name:?}"));
+        }
+        check_volume(job, volume, &path, problems);
     }
     for (path, task) in path.each("Tasks", &group.tasks) {
         check_mounts(group, task, &path, problems);
