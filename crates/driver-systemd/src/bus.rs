@@ -1,14 +1,16 @@
 //! systemd's manager, over D-Bus: the system's for root, and otherwise the user's own.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tokio::time::error::Elapsed;
+use tokio::time::{Instant, sleep_until};
 use zbus::{Connection, MatchRule, Message, MessageStream, OwnedObjectPath, OwnedVariant};
 
 const SYSTEM_SOCKET: &str = "/run/dbus/system_bus_socket";
@@ -20,6 +22,19 @@ const PROPERTIES: &str = "org.freedesktop.DBus.Properties";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A reload of a busy machine can take this long.
 const CALL_TIMEOUT: Duration = Duration::from_secs(90);
+/// The system bus refuses a connection's call while 128 others await their replies.
+const CALLS_MAX: usize = 64;
+/// The errors by which the bus says that a call did not get through. systemd itself has refused nothing then.
+const BUS_FAILURES: [&str; 8] = [
+    "Disconnected",
+    "LimitsExceeded",
+    "NameHasNoOwner",
+    "NoMemory",
+    "NoReply",
+    "ServiceUnknown",
+    "TimedOut",
+    "Timeout",
+];
 
 /// Why there is no systemd to give a unit to.
 #[derive(Debug, thiserror::Error)]
@@ -51,6 +66,9 @@ pub(crate) struct Manager {
     pub name_lock: tokio::sync::Mutex<()>,
     connection: Connection,
     watchers: Watchers,
+    calls: Semaphore,
+    /// When the last reload began and ended. It is locked during one.
+    last_reload: tokio::sync::Mutex<Option<Range<Instant>>>,
 }
 
 /// Those who wait for a unit to change, by the unit's object path.
@@ -103,16 +121,24 @@ impl Bus {
 }
 
 macro_rules! call {
-    ($manager:expr, $path:expr, $interface:expr, $method:expr, $body:expr) => {
+    ($manager:expr, $path:expr, $interface:expr, $method:expr, $body:expr) => {{
+        let _permit = $manager.calls.acquire().await;
         $manager.connection.call_method(Some(SERVICE), $path, Some($interface), $method, &$body).await
-    };
+    }};
 }
 
 impl Manager {
     async fn connect(socket: &Path, unit_dir: PathBuf) -> zbus::Result<Self> {
         let stream = tokio::net::UnixStream::connect(socket).await?.into_std()?;
         let connection = zbus::connection::Builder::unix_stream(stream).method_timeout(CALL_TIMEOUT).build().await?;
-        let manager = Self { unit_dir, name_lock: Default::default(), connection, watchers: Watchers::default() };
+        let manager = Self {
+            unit_dir,
+            name_lock: Default::default(),
+            connection,
+            watchers: Watchers::default(),
+            calls: Semaphore::new(CALLS_MAX),
+            last_reload: Default::default(),
+        };
         call!(manager, MANAGER_PATH, MANAGER, "Subscribe", ())?;
         let rule = MatchRule::builder().msg_type(zbus::message::Type::Signal).interface(PROPERTIES);
         let rule = rule.path_namespace(MANAGER_PATH).build()?;
@@ -133,8 +159,26 @@ impl Manager {
         watchers.entry(path.to_owned()).or_default().subscribe()
     }
 
+    /// Returns after a reload that began after this call. systemd serves nobody during one, so callers share it, and
+    /// systemd is then left alone for as long as it took.
     pub(crate) async fn reload(&self) -> zbus::Result<()> {
-        call!(self, MANAGER_PATH, MANAGER, "Reload", ()).map(drop)
+        let asked = Instant::now();
+        let mut last = self.last_reload.lock().await;
+        match &*last {
+            Some(last) if last.start > asked => return Ok(()),
+            Some(last) => sleep_until(last.end + (last.end - last.start)).await,
+            None => {}
+        }
+        let began = Instant::now();
+        call!(self, MANAGER_PATH, MANAGER, "Reload", ())?;
+        *last = Some(began..Instant::now());
+        Ok(())
+    }
+
+    /// Drops all of this connection's references to a unit. Each attempt to load it has taken one.
+    pub(crate) async fn release(&self, path: &str) -> zbus::Result<()> {
+        while refusal(self.call_unit(path, "Unref").await)?.is_none() {}
+        Ok(())
     }
 
     /// The object path of a unit, whether or not the unit has a file.
@@ -150,11 +194,7 @@ impl Manager {
 
     /// Queues a job to start or stop a unit. Returns systemd's reason if it refuses.
     pub(crate) async fn queue_job(&self, path: &str, is_start: bool) -> zbus::Result<Option<String>> {
-        match call!(self, path, UNIT, if is_start { "Start" } else { "Stop" }, ("replace",)) {
-            Ok(_) => Ok(None),
-            Err(zbus::Error::MethodError(name, reason, _)) => Ok(Some(reason.unwrap_or_else(|| name.to_string()))),
-            Err(error) => Err(error),
-        }
+        refusal(call!(self, path, UNIT, if is_start { "Start" } else { "Stop" }, ("replace",)).map(drop))
     }
 
     /// Sends a signal to a unit's main process.
@@ -184,6 +224,20 @@ impl Manager {
             status => format!("{result} (status {status})"),
         })
     }
+}
+
+/// Sets systemd's reason for refusing a call apart from a failure to reach it.
+fn refusal(outcome: zbus::Result<()>) -> zbus::Result<Option<String>> {
+    match outcome {
+        Err(zbus::Error::MethodError(name, reason, _)) if !is_bus_failure(name.as_str()) => {
+            Ok(Some(reason.unwrap_or_else(|| name.to_string())))
+        }
+        outcome => outcome.map(|()| None),
+    }
+}
+
+fn is_bus_failure(error_name: &str) -> bool {
+    error_name.strip_prefix("org.freedesktop.DBus.Error.").is_some_and(|name| BUS_FAILURES.contains(&name))
 }
 
 /// The reply to `GetAll`.

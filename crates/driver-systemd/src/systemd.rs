@@ -1,6 +1,8 @@
 //! Holds a unit under systemd: installs its file, starts and stops it, and follows its state.
 
+use std::fs::Permissions;
 use std::io::{self, ErrorKind};
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -99,11 +101,13 @@ pub(crate) async fn claim(manager: &Manager, records: &RecordDir, record: &UnitR
     Ok(())
 }
 
-/// Writes the unit's file. Only its owner may read it, since units often hold secrets.
+/// Writes the unit's file. A stricter mode would hide nothing, since systemd shows a unit to any user, and systemd
+/// would warn of it at each reload.
 async fn install(manager: &Manager, record: &UnitRecord) -> io::Result<()> {
     fs::create_dir_all(&manager.unit_dir).await?;
     let temp = manager.unit_dir.join(format!(".drover-{}", record.key.replace('/', "-")));
-    let mut file = fs::File::options().write(true).create(true).truncate(true).mode(0o600).open(&temp).await?;
+    let mut file = fs::File::options().write(true).create(true).truncate(true).open(&temp).await?;
+    file.set_permissions(Permissions::from_mode(0o644)).await?;
     file.write_all(canonical_text(&record.options).as_bytes()).await?;
     file.flush().await?;
     fs::rename(temp, unit_file(manager, record)).await
@@ -121,30 +125,40 @@ struct SystemdUnit<'a> {
 impl SystemdUnit<'_> {
     /// Takes the unit from loading to unloading. After an error it is called again, so each step can be repeated.
     async fn run(&mut self, manager: &Manager) -> zbus::Result<()> {
-        let path = self.load(manager).await?;
-        self.reconcile(manager, &path).await?;
-        self.stop(manager, &path).await?;
-        match fs::remove_file(unit_file(manager, &self.record)).await {
-            Err(error) if error.kind() != ErrorKind::NotFound => return Err(error.into()),
-            _ => {}
+        let path = manager.load_unit(&self.record.job.id).await?;
+        if !self.is_uninstalled(manager, &path).await? {
+            self.load(manager, &path).await?;
+            self.reconcile(manager, &path).await?;
+            self.stop(manager, &path).await?;
+            match fs::remove_file(unit_file(manager, &self.record)).await {
+                Err(error) if error.kind() != ErrorKind::NotFound => return Err(error.into()),
+                _ => {}
+            }
         }
         manager.call_unit(&path, "ResetFailed").await?;
-        manager.call_unit(&path, "Unref").await?;
+        manager.release(&path).await?;
         manager.reload().await
     }
 
-    async fn load(&self, manager: &Manager) -> zbus::Result<String> {
+    /// Whether an earlier attempt has stopped the unit and removed its file, which must not be written again.
+    async fn is_uninstalled(&self, manager: &Manager, path: &str) -> zbus::Result<bool> {
+        if !self.record.is_unloading || fs::try_exists(unit_file(manager, &self.record)).await? {
+            return Ok(false);
+        }
+        Ok(matches!(manager.properties(path).await?.active_state.as_str(), "inactive" | "failed"))
+    }
+
+    async fn load(&self, manager: &Manager, path: &str) -> zbus::Result<()> {
         if !fs::try_exists(unit_file(manager, &self.record)).await? {
             install(manager, &self.record).await?;
         }
-        let path = manager.load_unit(&self.record.job.id).await?;
         // systemd forgets a unit that is not active, and how it ended, unless somebody holds a reference to it.
-        manager.call_unit(&path, "Ref").await?;
-        if manager.properties(&path).await?.load_state == NOT_FOUND {
+        manager.call_unit(path, "Ref").await?;
+        if manager.properties(path).await?.load_state == NOT_FOUND {
             manager.reload().await?;
         }
         self.systemd.unit_loaded.send_replace(());
-        Ok(path)
+        Ok(())
     }
 
     /// Starts and stops the unit as its job asks, and reports its state, until it is to be unloaded.

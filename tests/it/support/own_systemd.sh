@@ -17,8 +17,15 @@ printf '[Journal]\nStorage=volatile\nReadKMsg=no\nAudit=\n' >/run/systemd/journa
 printf '[Unit]\nWants=dbus.service\n' >/run/stock/default.target
 for target in basic sockets timers shutdown; do echo '[Unit]' >/run/stock/$target.target; done
 printf '[Socket]\nListenStream=%%t/bus\n' >/run/stock/dbus.socket
-printf '[Unit]\nRequires=dbus.socket\n[Service]\nExecStart=dbus-daemon --session --address=systemd: --nofork\n' \
-    >/run/stock/dbus.service
+# The bus has the system bus's limit on pending calls.
+printf '<busconfig><include>%s</include><limit name="max_replies_per_connection">128</limit></busconfig>\n' \
+    /usr/share/dbus-1/session.conf >/run/bus.conf
+printf '[Unit]\nRequires=dbus.socket\n[Service]\nExecStart=dbus-daemon %s --address=systemd: --nofork\n' \
+    --config-file=/run/bus.conf >/run/stock/dbus.service
+# systemd runs its generators at each reload, so this one counts them in the file `reloads`.
+mkdir /run/generators
+printf '#!/bin/sh\necho >>"%s/reloads"\n' "$PWD" >/run/generators/count
+chmod +x /run/generators/count
 
 powerless="setpriv --bounding-set=-all --no-new-privs"
 $powerless /lib/systemd/systemd-journald &
@@ -29,7 +36,7 @@ mkdir -p $group
 (
     echo 0 >$group/cgroup.procs
     export SYSTEMD_UNIT_PATH=$XDG_RUNTIME_DIR/systemd/user:/run/stock
-    export SYSTEMD_GENERATOR_PATH=/run/none SYSTEMD_ENVIRONMENT_GENERATOR_PATH=/run/none
+    export SYSTEMD_GENERATOR_PATH=/run/generators SYSTEMD_ENVIRONMENT_GENERATOR_PATH=/run/none
     exec $powerless /lib/systemd/systemd --user
 ) &
 until busctl --user status org.freedesktop.systemd1 >/dev/null 2>&1; do sleep 0.02; done

@@ -1,6 +1,7 @@
 //! Unit files under real systemds, each in namespaces of its own with one agent.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 
 use rustix::process::{Signal, kill_process};
 
@@ -110,4 +111,28 @@ fn a_stop_that_leaves_the_unit_running_fails_and_a_destroy_leaves_nothing() {
     assert_eq!(cluster.fleet("stop base").code, 1);
     cluster.fleet("unload base").ok();
     assert!(cluster.processes("8207").is_empty());
+}
+
+#[test]
+#[ignore = "needs root, systemd and dbus-daemon"]
+fn more_units_than_the_bus_takes_calls_are_unloaded_with_few_reloads() {
+    const UNITS: usize = 150;
+    let mut cluster = Cluster::of_servers(1, "");
+    let _machine = Systemd::join(&mut cluster, "oak", "disk=ssd");
+    cluster.write("many@.service", &sleep_unit("8209", ""));
+    let names: String = (0..UNITS).map(|number| format!(" many@{number}")).collect();
+    cluster.fleet(&format!("start{names}")).ok();
+    let running = cluster.processes("8209");
+    assert_eq!(running.len(), UNITS);
+    let file = format!("/proc/{}/root/run/user/0/systemd/user/many@0.service", running[0].as_raw_pid());
+    assert_eq!(fs::metadata(file).unwrap().mode() & 0o777, 0o644);
+
+    let before = cluster.read("oak/reloads").len();
+    let node = cluster.node_id("oak");
+    cluster.cli(&["node", "drain", "-enable", "-force", "-yes", "-detach", &node]).ok();
+    let has_ended = |alloc: &serde_json::Value| alloc["ClientStatus"] == "complete";
+    cluster.live().await_json("/v1/allocations", |all| all.as_array().unwrap().iter().all(has_ended));
+    assert!(cluster.processes("8209").is_empty());
+    let reloads = cluster.read("oak/reloads").len() - before;
+    assert!((1..UNITS / 3).contains(&reloads), "{reloads} reloads");
 }
