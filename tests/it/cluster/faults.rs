@@ -7,54 +7,8 @@ use std::process::Command;
 use serde_json::Value;
 
 use crate::support::jobspec::shell_job;
+use crate::support::lan::Lan;
 use crate::support::{Agent, Cluster, NO_ACL, Output, client_block, fresh_ip, server_block, until, until_some};
-
-#[track_caller]
-fn ip(arguments: &str) {
-    Output::of(Command::new("ip").args(arguments.split(' '))).ok();
-}
-
-/// Namespaces on one bridge, which is in a namespace too, so that nothing here reaches the real network.
-struct Lan {
-    namespaces: Vec<String>,
-}
-
-impl Lan {
-    fn new(machines: usize) -> Self {
-        let name = |number| format!("drover-test-{}-{number}", std::process::id());
-        let lan = Self { namespaces: (0..=machines).map(name).collect() };
-        for namespace in &lan.namespaces {
-            ip(&format!("netns add {namespace}"));
-        }
-        let switch = &lan.namespaces[machines];
-        ip(&format!("-n {switch} link add switch up type bridge"));
-        for (number, machine) in lan.namespaces[..machines].iter().enumerate() {
-            ip(&format!("-n {switch} link add port{number} up master switch type veth peer name eth0 netns {machine}"));
-            ip(&format!("-n {machine} address add {}/24 dev eth0", Self::address(number)));
-            ip(&format!("-n {machine} link set eth0 up"));
-            ip(&format!("-n {machine} link set lo up"));
-        }
-        lan
-    }
-
-    fn address(machine: usize) -> String {
-        format!("192.0.2.{}", machine + 1)
-    }
-
-    /// A machine that is cut off still sees its link up, so its packets vanish as in a real partition.
-    fn connect(&self, machine: usize, connected: bool) {
-        let bridge = if connected { "master switch" } else { "nomaster" };
-        ip(&format!("-n {} link set port{machine} {bridge}", self.namespaces.last().unwrap()));
-    }
-}
-
-impl Drop for Lan {
-    fn drop(&mut self) {
-        for namespace in &self.namespaces {
-            let _ = Command::new("ip").args(["netns", "delete", namespace]).status();
-        }
-    }
-}
 
 /// The command line on an agent's machine, set up as the guide to clusters says.
 fn on(agent: &Agent, token: &str, args: &[&str]) -> Output {
@@ -75,7 +29,7 @@ fn a_cluster_secured_by_default_rides_out_partitions() {
     let servers: Vec<_> = (0..3).map(Lan::address).collect();
     let mut start = |number: usize, name: &str, settings: String| {
         let agent = cluster.prepare(name, Lan::address(number), &settings);
-        agent.netns = Some(lan.namespaces[number].clone());
+        agent.netns = Some(lan.namespace(number).into());
         agent.start();
     };
     let server =
@@ -92,7 +46,7 @@ fn a_cluster_secured_by_default_rides_out_partitions() {
     for (number, name) in [(3, "oak"), (4, "elm")] {
         let client = client_block(&format!("servers = {servers:?}\nintro_token = {:?}", intro.trim()));
         let agent = cluster.prepare(name, Lan::address(number), &client);
-        agent.netns = Some(lan.namespaces[number].clone());
+        agent.netns = Some(lan.namespace(number).into());
         agent.start();
         until("the client serves HTTPS", || on(agent, token, &["node", "status", name]).stdout.contains("ready"));
     }

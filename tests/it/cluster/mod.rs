@@ -2,4 +2,5 @@
 
 mod authority;
 mod faults;
+mod linearizability;
 mod membership;

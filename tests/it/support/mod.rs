@@ -14,6 +14,7 @@ mod fleet;
 pub(crate) mod http;
 pub(crate) mod jobs;
 pub(crate) mod jobspec;
+pub(crate) mod lan;
 pub(crate) mod secrets;
 mod settings;
 pub(crate) mod systemd;
