@@ -23,7 +23,7 @@ use drover_vault::Vault;
 
 use super::files::{self, DataDir};
 use super::node_credentials::{self, NodeCredentials};
-use super::{Tasks, drivers, local_address, server};
+use super::{Tasks, cloud, drivers, local_address, server};
 
 /// Nomad's name for a file in the client's directory that holds an introduction token.
 const TOKEN_FILE: &str = "intro_token.jwt";
@@ -35,7 +35,7 @@ pub(super) struct Started {
     pub networks: Arc<Networks>,
 }
 
-pub(super) fn start(
+pub(super) async fn start(
     settings: &Settings,
     client: &Client,
     server: Option<&server::Started>,
@@ -55,7 +55,9 @@ pub(super) fn start(
         volumes_dir: data.subdir("host_volumes", &isolation.volumes_dir),
         state_dir,
     };
-    let config = node_config(settings, client, &volumes, uplink.node_id())?;
+    let mut config = node_config(settings, client, &volumes, uplink.node_id())?;
+    // A task that starts again after a reboot may use these, so the node waits for them.
+    config.info.attributes.extend(cloud::attributes(client).await);
     let consul = Arc::new(ConsulAgent::new(super::consul::config(settings)?)?);
     let networks = Arc::new(Networks::new(&volumes.state_dir, &isolation));
     let hooks = drover_hooks::standard(StandardConfig {

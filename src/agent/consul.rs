@@ -57,6 +57,7 @@ pub(super) fn config(settings: &Settings) -> Result<Option<ConsulConfig>> {
         auth: auth.map(|auth| auth.0).or(variable("HTTP_AUTH")),
         namespace: namespace.or(variable("NAMESPACE")),
         timeout: timeout.unwrap_or(TIMEOUT),
+        max_stale: settings.client.as_ref().map_or(Duration::MAX, |client| client.max_stale),
         service_auth_method: service_auth_method.unwrap_or(DEFAULT_AUTH_METHOD.into()),
         task_auth_method: task_auth_method.unwrap_or(DEFAULT_AUTH_METHOD.into()),
         optional: settings.dev && enabled.is_none(),

@@ -2,6 +2,7 @@
 
 mod certificate;
 mod client;
+mod cloud;
 mod consul;
 mod dns;
 mod drivers;
@@ -154,11 +155,10 @@ impl Components {
         };
         let api_slot = Arc::new(OnceLock::new());
         let for_tasks = task_api(api_slot.clone());
-        let client = settings
-            .client
-            .as_ref()
-            .map(|role| client::start(&settings, role, started.as_ref(), data, for_tasks, &mut tasks));
-        let client = client.transpose()?;
+        let client = match &settings.client {
+            Some(role) => Some(client::start(&settings, role, started.as_ref(), data, for_tasks, &mut tasks).await?),
+            None => None,
+        };
         let node = client.as_ref().map(|client| client.node.clone());
         let uplink = client.as_ref().map(|client| client.uplink.clone());
         let drain_on_shutdown = uplink.clone().zip(settings.client.as_ref().and_then(|role| role.drain_on_shutdown));

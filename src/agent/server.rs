@@ -45,6 +45,7 @@ pub(super) async fn start(
         bootstrap_expect: server_settings.bootstrap_expect,
         join: server_settings.join.addresses.clone(),
         heartbeats: Heartbeats { ttl: server_settings.min_heartbeat_ttl, grace: server_settings.heartbeat_grace },
+        raft_multiplier: server_settings.raft_multiplier.into(),
         retention: Retention { jobs, evals, batch_evals, nodes, deployments },
         collect_every: server_settings.gc_interval,
         workloads: drover_server::Workloads {
@@ -53,6 +54,7 @@ pub(super) async fn start(
             issuer: server_settings.oidc_issuer.clone(),
             vault_audience: settings.vault.audience.clone(),
             vault_ttl: settings.vault.identity_ttl.max(drover_model::job::Identity::TTL_MIN),
+            vault_claims: settings.vault.extra_claims.clone(),
             consul: Some(Arc::new(settings.consul.identities.clone())).filter(|set| **set != Default::default()),
         },
         scheduler: server_settings.scheduler.clone(),

@@ -51,7 +51,7 @@ fn read_chunks(mut file: File, mut consume: impl FnMut(&[u8])) -> io::Result<()>
 pub(crate) async fn fetch_listed(downloader: &Downloader<'_>, list: &Url) -> Result<Sum, ArtifactError> {
     let request = downloader.request;
     let headers = if is_same_site(&request.source.url, list) { request.headers.clone() } else { Texts::new() };
-    let text = downloader.text(&Target::from(list.clone()), &headers).await;
+    let text = downloader.text(&Target::from(request.netrc.with_login(list)), &headers).await;
     let text = text.map_err(|cause| ArtifactError::ChecksumList(cause.into()))?;
     find_sum(&text, &file_name(&request.source.raw_path)).ok_or(ArtifactError::ChecksumNotListed)
 }

@@ -123,7 +123,8 @@ impl<'a> Git<'a> {
         }
         let url = &request.source.url;
         if url.scheme().starts_with("http") {
-            let password = basic_authorization(url).map(|value| ("Authorization".to_owned(), value));
+            let password =
+                basic_authorization(&request.netrc.with_login(url)).map(|value| ("Authorization".to_owned(), value));
             let headers: Texts = password.into_iter().chain(request.headers.clone()).collect();
             let key = format!("http.{}://{}/.extraHeader", url.scheme(), authority(url));
             config.extend(headers.iter().map(|(name, value)| (key.clone(), format!("{name}: {}", value.trim()))));

@@ -20,11 +20,12 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 const TEXT_BYTES_MAX: u64 = 8 << 20;
 
 pub(crate) async fn fetch(downloader: &Downloader<'_>) -> Result<(), ArtifactError> {
-    let Request { source, mode, headers, .. } = downloader.request;
+    let Request { source, mode, headers, netrc, .. } = downloader.request;
     if *mode == ArtifactMode::Dir && source.archive.is_none() {
         return Err(ArtifactError::DirOverHttp);
     }
-    let target = Target { url: source.url.clone(), path: source.raw_path.clone(), query: source.raw_query.clone() };
+    let target =
+        Target { url: netrc.with_login(&source.url), path: source.raw_path.clone(), query: source.raw_query.clone() };
     downloader.download(&target, headers).await
 }
 

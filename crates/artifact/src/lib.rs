@@ -8,6 +8,7 @@
 //! | `request` | [`Request`]: an `artifact` block with everything resolved |
 //! | `fetch` | One attempt, from download to delivery |
 //! | `http`, `s3`, `git` | The three getters. `sigv4` signs for `s3`. |
+//! | `netrc` | The logins in the agent's `.netrc` |
 //! | `checksum` | Checks a download, and reads lists of sums |
 //! | `unpack` | tar, zip and their compressions |
 //! | `tree` | Builds and moves trees of files, within limits and without following links |
@@ -18,6 +19,7 @@ mod error;
 mod fetch;
 mod git;
 mod http;
+mod netrc;
 mod request;
 mod s3;
 mod sigv4;
@@ -27,6 +29,7 @@ mod unpack;
 
 pub use self::error::ArtifactError;
 pub use self::fetch::fetch;
+pub use self::netrc::Netrc;
 pub use self::request::{Destination, Owner, Request, split_destination};
 pub use self::s3::{AgentS3, NoKeys};
 pub use self::staging::Staging;

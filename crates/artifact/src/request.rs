@@ -7,7 +7,7 @@ use drover_http::{NetworkAccess, Proxies};
 use drover_model::artifact::{Limits, Source};
 use drover_model::job::{ArtifactMode, Texts};
 
-use crate::AgentS3;
+use crate::{AgentS3, Netrc};
 
 /// An `artifact` block with its `${...}` filled in, and the node's settings for it.
 pub struct Request {
@@ -22,6 +22,8 @@ pub struct Request {
     /// For HTTP and S3. git uses no proxy.
     pub proxies: Proxies,
     pub agent_s3: AgentS3,
+    /// For HTTP, and for git over HTTP.
+    pub netrc: Netrc,
 }
 
 /// Where in the task's directory an artifact goes.

@@ -53,6 +53,7 @@ async fn attempt(source: &str, adjust: impl FnOnce(&mut Request)) -> Result<Temp
         access: NetworkAccess::Node,
         proxies: Proxies::none(),
         agent_s3: AgentS3::default(),
+        netrc: Default::default(),
     };
     adjust(&mut request);
     let staging = Arc::new(Staging::new(alloc_dir.path().join("staging"), None));

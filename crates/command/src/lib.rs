@@ -11,6 +11,7 @@
 //! | [`find`] | From a typed name, or the start of an id, to a record |
 //! | [`describe`] | Words for the state of jobs and allocations |
 //! | [`explain`] | Prints why a job is not running |
+//! | [`ports`] | Finds the published ports that do not answer |
 //! | [`saved_token`] | The token that a development agent leaves for other commands |
 
 mod connection;
@@ -23,6 +24,7 @@ pub mod find;
 mod flags;
 mod format;
 mod input;
+pub mod ports;
 pub mod saved_token;
 mod template;
 

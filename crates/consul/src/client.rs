@@ -37,6 +37,9 @@ pub struct ConsulConfig {
     pub auth: Option<String>,
     pub namespace: Option<String>,
     pub timeout: Duration,
+    /// For how long a server that answers a query may have been out of touch with Consul's leader. With zero, only the
+    /// leader answers.
+    pub max_stale: Duration,
     /// The auth method at which services log in.
     pub service_auth_method: String,
     /// The auth method at which tasks log in.
@@ -70,12 +73,17 @@ pub enum ConsulError {
     Refused { status: StatusCode, reason: String },
     #[error("Consul's answer cannot be read: {0}")]
     Unreadable(#[from] serde_json::Error),
+    #[error("Consul has filtered its answer by ACLs: the token needs {needs}")]
+    Filtered { needs: &'static str },
 }
 
 impl ConsulError {
     /// Whether Consul does not accept the token, as opposed to having failed to check it.
     pub fn is_denial(&self) -> bool {
-        matches!(self, Self::Refused { status: StatusCode::FORBIDDEN | StatusCode::UNAUTHORIZED, .. })
+        matches!(
+            self,
+            Self::Refused { status: StatusCode::FORBIDDEN | StatusCode::UNAUTHORIZED, .. } | Self::Filtered { .. }
+        )
     }
 
     /// This error, as the answer to a template's query.
@@ -103,6 +111,7 @@ pub struct Consul {
     origin: String,
     headers: HeaderMap,
     timeout: Duration,
+    pub(crate) max_stale: Duration,
 }
 
 impl Consul {
@@ -120,7 +129,14 @@ impl Consul {
         if origin.starts_with("https:") {
             http.load_tls()?;
         }
-        Ok(Self { http, address: config.address.clone(), origin, headers: headers(config)?, timeout: config.timeout })
+        Ok(Self {
+            http,
+            address: config.address.clone(),
+            origin,
+            headers: headers(config)?,
+            timeout: config.timeout,
+            max_stale: config.max_stale,
+        })
     }
 
     /// The same client, with this token in place of the node's.
@@ -233,6 +249,7 @@ mod tests {
             auth: None,
             namespace: None,
             timeout: Duration::from_secs(5),
+            max_stale: Duration::ZERO,
             service_auth_method: String::new(),
             task_auth_method: String::new(),
             optional: false,

@@ -6,11 +6,13 @@
 //! | `agent` | The local agent: its attributes, services and checks |
 //! | `service` | [`ServiceDefinition`]: a service and its checks, as the agent registers them |
 //! | `query` | Blocking queries of keys and the catalog, for templates |
+//! | `filtering` | Tells an empty list from one that ACLs have emptied |
 //! | `acl` | [`Token`]: logs a workload identity in and out |
 
 mod acl;
 mod agent;
 mod client;
+mod filtering;
 mod query;
 mod service;
 

@@ -134,6 +134,9 @@ struct CheckDefinition {
     failures_before_warning: u32,
     #[serde(skip_serializing_if = "is_default")]
     failures_before_critical: u32,
+    /// By how long after its registration the check has run often enough to have a status of its own.
+    #[serde(skip)]
+    settles_within: Duration,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -188,12 +191,20 @@ impl ServiceDefinition {
         self.checks[position].ttl.is_empty()
     }
 
-    /// The health and output of a check that Consul runs, or `None` until it has run.
+    /// The health and output of a check that Consul runs, or `None` until it has run. `known` is the health that it
+    /// had so far, and `age` the time since its registration.
     ///
     /// The check's URL is taken out, since its path may hold a secret. So is the page of a passing check, which is of
     /// no use and may not be meant for those who can read the job.
-    pub fn check_result(&self, position: usize, found: &AgentCheck) -> Option<(Health, String)> {
-        if found.output.is_empty() {
+    pub fn check_result(
+        &self,
+        position: usize,
+        found: &AgentCheck,
+        known: Health,
+        age: Duration,
+    ) -> Option<(Health, String)> {
+        // With Consul's `discard_check_output` there is never any output, and only the status or the time can tell.
+        if found.output.is_empty() && found.status == known.status() && age < self.checks[position].settles_within {
             return None;
         }
         let health = Health::from_status(&found.status).unwrap_or(Health::Failing);
@@ -235,6 +246,8 @@ impl CheckDefinition {
             success_before_passing: check.success_before_passing,
             failures_before_warning: check.failures_before_warning,
             failures_before_critical: check.failures_before_critical,
+            settles_within: (plan.interval + plan.timeout)
+                .saturating_mul(check.success_before_passing.max(check.failures_before_critical).max(1)),
             ..named.clone()
         };
         match plan.probe {
@@ -330,9 +343,19 @@ mod tests {
     fn a_result_shows_neither_the_url_nor_a_passing_page() {
         let output = |status: &str| {
             let found = AgentCheck { status: status.into(), output: format!("HTTP GET {URL}: 200 Output: page") };
-            web().0.check_result(0, &found).unwrap().1
+            web().0.check_result(0, &found, Health::Pending, Duration::ZERO).unwrap().1
         };
         assert_eq!(output("passing"), "HTTP GET its URL: 200");
         assert_eq!(output("critical"), "HTTP GET its URL: 200 Output: page");
+    }
+
+    #[test]
+    fn a_check_without_output_has_run_once_its_status_changes_or_its_time_is_up() {
+        let health = |status: &str, seconds| {
+            let found = AgentCheck { status: status.into(), output: String::new() };
+            Some(web().0.check_result(0, &found, Health::Pending, Duration::from_secs(seconds))?.0)
+        };
+        let found = [health("critical", 1), health("passing", 1), health("critical", 2)];
+        assert_eq!(found, [None, Some(Health::Passing), Some(Health::Failing)]);
     }
 }

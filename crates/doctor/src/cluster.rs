@@ -13,7 +13,7 @@ use drover_wire::node::{Eligibility, NodeStub};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::certificates::{CERTIFICATES, first_in_pem};
-use crate::{Check, Finding, check_certificate};
+use crate::{Check, Finding, check_certificate, ports};
 
 const AGENT: Check = Check("agent");
 const QUORUM: Check = Check("quorum");
@@ -48,6 +48,7 @@ pub(crate) fn check(connection: &Connection, client: &Client) -> Vec<Finding> {
     if has_leader {
         findings.extend(or_unchecked(CERTIFICATES, check_certificates(client)));
         findings.extend(or_unchecked(NODES, check_nodes(client)));
+        findings.extend(ports::check(client));
     }
     findings
 }

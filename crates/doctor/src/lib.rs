@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `finding` | The result of one check |
 //! | `cluster` | The checks that ask the API |
+//! | `ports` | Whether published ports answer |
 //! | `certificates` | Whether a certificate is in date |
 //!
 //! The checks of the machine need the agent's code, so the caller passes them in.
@@ -11,6 +12,7 @@
 mod certificates;
 mod cluster;
 mod finding;
+mod ports;
 
 use std::path::PathBuf;
 

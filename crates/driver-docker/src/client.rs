@@ -6,6 +6,7 @@
 use std::collections::HashMap;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bollard::auth::DockerCredentials;
@@ -14,19 +15,25 @@ use bollard::errors::Error as ApiError;
 use bollard::exec::{StartExecOptions, StartExecResults};
 use bollard::models::{
     ContainerCreateBody, ContainerInspectResponse, ContainerStatsResponse, ContainerSummary, CreateImageInfo,
-    ExecConfig, ExecInspectResponse, ImageInspect, Network, NetworkCreateRequest, NetworkInspect, SystemVersion,
+    ExecConfig, ExecInspectResponse, ImageInspect, Network, NetworkCreateRequest, NetworkInspect, SystemInfo,
+    SystemInfoCgroupDriverEnum, SystemInfoCgroupVersionEnum, SystemVersion,
 };
 use bollard::query_parameters as query;
 use bollard::{ClientVersion, Docker};
 use bytes::Bytes;
+use drover_supervisor::{SLICE, protect_reserved_memory};
 use futures_util::stream::{BoxStream, Stream};
 use futures_util::{StreamExt, TryFutureExt, TryStreamExt, future};
 use parking_lot::Mutex;
 use serde::Serialize;
 
+use crate::networks::DEFAULT_BRIDGE;
+
 /// The oldest and the newest API, by minor version, that the driver's requests were written for.
 const API_MIN: usize = 40;
 const API_MAX: usize = 44;
+/// From this API on, a MAC address belongs to an endpoint, and no longer to the container.
+const API_WITH_ENDPOINT_MAC: usize = 44;
 /// How long a daemon may take over a request that does not wait for a container or a registry.
 const REQUEST_TIMEOUT: Duration = Duration::from_mins(5);
 /// For `bollard`'s own timeout, which would also end the requests that do wait.
@@ -116,6 +123,33 @@ pub(crate) struct CreateContainer {
     pub mac_address: Option<String>,
 }
 
+impl CreateContainer {
+    /// The request as a daemon with this minor version of the API wants it.
+    fn for_daemon(&self, api: usize, cgroup_parent: Option<String>) -> Self {
+        let mut request = self.clone();
+        let host = request.body.host_config.get_or_insert_default();
+        host.cgroup_parent = cgroup_parent;
+        if let Some(address) = request.mac_address.take_if(|_| api >= API_WITH_ENDPOINT_MAC) {
+            let network = host.network_mode.clone().unwrap_or_else(|| DEFAULT_BRIDGE.into());
+            let endpoints =
+                request.body.networking_config.get_or_insert_default().endpoints_config.get_or_insert_default();
+            endpoints.entry(network).or_default().mac_address = Some(address);
+        }
+        request
+    }
+}
+
+/// Where containers go, so that the kernel weighs them against the supervisor's tasks. A rootless daemon cannot reach
+/// the slice, and on v1 systemd would move the supervisor's processes out of the cgroups in a slice that it manages.
+fn cgroup_parent(daemon: &SystemInfo) -> Option<String> {
+    let is_rootless = daemon.security_options.iter().flatten().any(|option| option.contains("rootless"));
+    match (daemon.cgroup_driver.filter(|_| !is_rootless)?, daemon.cgroup_version) {
+        (SystemInfoCgroupDriverEnum::CGROUPFS, _) => Some(format!("/{SLICE}")),
+        (SystemInfoCgroupDriverEnum::SYSTEMD, Some(SystemInfoCgroupVersionEnum::_2)) => Some(SLICE.into()),
+        _ => None,
+    }
+}
+
 #[derive(Serialize)]
 struct CreateNetwork<'a> {
     #[serde(flatten)]
@@ -147,11 +181,13 @@ pub(crate) struct Client {
     pub socket: PathBuf,
     /// Set once a version of the API is agreed.
     negotiated: Mutex<Option<Docker>>,
+    /// What the daemon has said of itself since then.
+    info: Mutex<Option<Arc<SystemInfo>>>,
 }
 
 impl Client {
     pub(crate) fn new(socket: PathBuf) -> Self {
-        Self { socket, negotiated: Mutex::new(None) }
+        Self { socket, negotiated: Mutex::new(None), info: Mutex::new(None) }
     }
 
     /// Agrees on a version of the API anew. A daemon that has been away may have come back as another release.
@@ -167,6 +203,7 @@ impl Client {
         let api = ClientVersion { major_version: 1, minor_version: agreed_api(&version).ok_or_else(too_old)? };
         let docker = connect(api).map_err(|error| self.error(error))?;
         *self.negotiated.lock() = Some(docker.clone());
+        *self.info.lock() = None;
         Ok((docker, version))
     }
 
@@ -203,15 +240,36 @@ impl Client {
         response.try_flatten_stream().boxed()
     }
 
+    /// A daemon that refuses to describe itself, as behind a proxy that filters requests, has an empty description.
+    pub(crate) async fn info(&self) -> Result<Arc<SystemInfo>, Error> {
+        if let Some(known) = self.info.lock().clone() {
+            return Ok(known);
+        }
+        let info = match self.with_timeout(self.docker().await?.info()).await {
+            Err(Error::Unreachable(Unreachable::Transport(error)))
+                if matches!(*error, ApiError::JsonDataError { .. }) =>
+            {
+                SystemInfo::default()
+            }
+            Err(Error::Refused { .. }) => SystemInfo::default(),
+            info => info?,
+        };
+        Ok(self.info.lock().insert(Arc::new(info)).clone())
+    }
+
     /// Returns the new container's id.
     pub(crate) async fn create_container(&self, name: &str, request: &CreateContainer) -> Result<String, Error> {
-        let docker = with_body(self.docker().await?, request).map_err(|error| self.error(error))?;
+        let docker = self.docker().await?;
+        let request = request.for_daemon(docker.client_version().minor_version, cgroup_parent(&*self.info().await?));
+        let docker = with_body(docker, &request).map_err(|error| self.error(error))?;
         let options = query::CreateContainerOptions { name: Some(name.to_owned()), ..Default::default() };
         Ok(self.with_timeout(docker.create_container(Some(options), ContainerCreateBody::default())).await?.id)
     }
 
     pub(crate) async fn start_container(&self, id: &str) -> Result<(), Error> {
-        self.with_timeout(self.docker().await?.start_container(id, None)).await.map(drop)
+        self.with_timeout(self.docker().await?.start_container(id, None)).await?;
+        tokio::task::spawn_blocking(protect_reserved_memory);
+        Ok(())
     }
 
     pub(crate) async fn inspect_container(&self, id: &str) -> Result<Option<ContainerInspectResponse>, Error> {
@@ -252,6 +310,7 @@ impl Client {
         if let Err(error) = removal.await {
             tracing::warn!("cannot remove container {id}: {error}");
         }
+        tokio::task::spawn_blocking(protect_reserved_memory);
     }
 
     /// Returns once Docker has attached the stream, so that none of the output is missed from then on.
@@ -397,5 +456,43 @@ mod tests {
         drop(std::os::unix::net::UnixListener::bind(&client.socket).unwrap());
         let refused = client.negotiate().await.unwrap_err().to_string();
         assert_eq!(refused.strip_prefix(&prefix), Some("Connection refused (os error 111)"));
+    }
+
+    #[test]
+    fn a_mac_address_goes_where_the_daemons_api_has_it() {
+        let request = CreateContainer { mac_address: Some("02:00:00:00:00:01".into()), ..Default::default() };
+        let places = |api| {
+            let body = serde_json::json!(request.for_daemon(api, None));
+            [&body, &body["NetworkingConfig"]["EndpointsConfig"]["bridge"]].map(|place| place["MacAddress"].is_string())
+        };
+        assert_eq!([places(43), places(52)], [[true, false], [false, true]]);
+    }
+
+    #[tokio::test]
+    async fn a_pull_fails_on_an_error_detail_alone() {
+        use std::io::{BufRead, BufReader, Write};
+
+        let dir = tempfile::tempdir().unwrap();
+        let client = Client::new(dir.path().join("docker.sock"));
+        let listener = std::os::unix::net::UnixListener::bind(&client.socket).unwrap();
+        std::thread::spawn(move || {
+            for mut stream in listener.incoming().flatten() {
+                let head: String =
+                    BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+                let body = if head.contains("/images/create") {
+                    r#"{"errorDetail": {"message": "gone"}}"#
+                } else {
+                    r#"{"ApiVersion": "1.55"}"#
+                };
+                write!(
+                    stream,
+                    "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}\n",
+                    body.len() + 1
+                )
+                .unwrap();
+            }
+        });
+        let error = client.pull_image("app:latest", None).try_collect::<Vec<_>>().await.unwrap_err();
+        assert_eq!(error.to_string(), "Docker says: gone");
     }
 }

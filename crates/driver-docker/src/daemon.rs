@@ -1,5 +1,6 @@
 //! Watches the daemon: whether it is there, what it is, and which of this node's containers are strays.
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
@@ -31,8 +32,15 @@ pub(crate) async fn watch(context: &Context, fingerprints: watch::Sender<Option<
             Err(error) => error,
             Ok(version) => {
                 let while_connected = async {
-                    publish(fingerprint(context, version).await);
+                    let mut fingerprint = fingerprint(context, version).await;
+                    publish(fingerprint.clone());
                     delay = RETRY_DELAY;
+                    // Docker runs each runtime to answer this, so the agent's start does not wait for it.
+                    if let Some(runtimes) = context.client.info().await.ok().and_then(|info| info.runtimes.clone()) {
+                        let names = Vec::from_iter(BTreeSet::from_iter(runtimes.into_keys()));
+                        fingerprint.attributes.extend([("runtimes".to_owned(), names.join(","))]);
+                        publish(fingerprint);
+                    }
                     collect_strays(context).await
                 };
                 tokio::select! {

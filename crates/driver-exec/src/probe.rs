@@ -13,7 +13,8 @@ use drover_supervisor::{Command, Exit, Launch, Limits, Sandbox, Supervisor};
 use crate::sandbox::SystemView;
 
 const TIMEOUT: Duration = Duration::from_secs(20);
-const LIMITS: Limits = Limits { cpu_mhz: Some(100), memory_bytes: 64 << 20, reserved_bytes: 64 << 20 };
+const LIMITS: Limits =
+    Limits { cpu_mhz: Some(100), is_cpu_optional: false, memory_bytes: 64 << 20, reserved_bytes: 64 << 20 };
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ProbeError {

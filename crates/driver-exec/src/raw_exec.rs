@@ -76,11 +76,15 @@ fn base_command(
         return Err(SetupError::RelativeWorkDir);
     }
     let resources = &task.resources;
+    let mut limits = Limits { is_cpu_optional: true, ..resources.limits() };
+    if resources.is_memory_unlimited {
+        limits.memory_bytes = Limits::NO_MEMORY_LIMIT;
+    }
     Ok(Command {
         env: command_env(policy.allowed_env(&task.env, &config.denied_envvars)),
         dir,
         shown_dir: config.work_dir.clone(),
-        limits: (!resources.is_memory_unlimited).then(|| Limits { cpu_mhz: None, ..resources.limits() }),
+        limits: Some(limits),
         user: task.user.clone(),
         cores: resources.cores.clone(),
         oom_score_adj: Some(config.oom_score_adj).filter(|&score| score > 0),

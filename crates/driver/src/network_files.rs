@@ -38,7 +38,7 @@ impl TaskConfig {
     pub fn mounts_with_network_files(&self, overrides: &NameOverrides) -> Result<Vec<Mount>, NetworkFileError> {
         let mut files = Vec::new();
         if self.network.is_some() || self.dns.is_some() {
-            let dns = overlay(&overrides.dns, self.dns.clone().unwrap_or_default());
+            let dns = overrides.dns.clone().or(self.dns.clone().unwrap_or_default());
             let node_files =
                 [RESOLV_CONF, UPSTREAM_RESOLV_CONF].map(|path| fs::read_to_string(path).unwrap_or_default());
             files.push(("resolv.conf", resolv_conf(&dns, &node_files, self.network.is_some())));
@@ -77,15 +77,6 @@ fn write_if_changed(path: &Path, text: &str) -> io::Result<()> {
         fs::write(path, text)?;
     }
     fs::set_permissions(path, fs::Permissions::from_mode(0o644))
-}
-
-fn overlay(task: &Dns, group: Dns) -> Dns {
-    let pick = |task: &[String], group| if task.is_empty() { group } else { task.to_vec() };
-    Dns {
-        servers: pick(&task.servers, group.servers),
-        searches: pick(&task.searches, group.searches),
-        options: pick(&task.options, group.options),
-    }
 }
 
 fn hosts(address: IpAddr, group_hostname: &str, overrides: &NameOverrides) -> String {

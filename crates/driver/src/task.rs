@@ -249,6 +249,7 @@ impl TaskResources {
     pub fn limits(&self) -> Limits {
         Limits {
             cpu_mhz: Some(self.cpu.0),
+            is_cpu_optional: false,
             memory_bytes: bytes(self.memory_max.unwrap_or(self.memory)),
             reserved_bytes: bytes(self.memory),
         }

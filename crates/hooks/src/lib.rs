@@ -33,7 +33,7 @@ mod standard;
 mod task_hooks;
 mod time;
 
-pub use self::alloc_hooks::send_sticky_disk;
+pub use self::alloc_hooks::{probe_ports, send_sticky_disk};
 pub use self::allocation::{Allocation, Placement};
 pub use self::changes::{Changes, Lease};
 pub use self::consul::{ConsulAgent, ConsulLogin, LoginError};

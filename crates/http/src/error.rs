@@ -4,7 +4,7 @@ use std::error::Error as StdError;
 use std::io;
 use std::sync::Arc;
 
-use crate::ClientTlsError;
+use crate::{ClientTlsError, connection_failure};
 
 /// The text is the bare cause, to follow the caller's own account of what it tried.
 ///
@@ -23,7 +23,7 @@ pub enum Error {
     #[error("{0}")]
     Forbidden(Arc<io::Error>),
     /// The connection or its TLS handshake failed.
-    #[error("{0}")]
+    #[error("{}", connection_failure(.0))]
     Connect(Arc<io::Error>),
     #[error("connection timed out")]
     ConnectTimeout,
@@ -85,6 +85,7 @@ fn chain<'a>(error: &'a (dyn StdError + 'static)) -> impl Iterator<Item = &'a (d
 }
 
 /// hyper's outer errors name only the step that failed, as in "client error (SendRequest)".
-fn innermost<'a>(error: &'a (dyn StdError + 'static)) -> &'a dyn StdError {
-    chain(error).last().unwrap_or(error)
+fn innermost(error: &(dyn StdError + 'static)) -> String {
+    let cause = chain(error).last().unwrap_or(error);
+    cause.downcast_ref().map_or_else(|| cause.to_string(), connection_failure)
 }

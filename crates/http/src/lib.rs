@@ -8,6 +8,7 @@
 //! | `access` | [`NetworkAccess`]: which addresses a job may have the node connect to, and from where |
 //! | `proxy` | [`Proxies`]: `HTTP_PROXY`, `HTTPS_PROXY` and `NO_PROXY` |
 //! | `tls` | [`ClientTls`]: authorities and client certificates, from PEM files |
+//! | `verifier`, `nist_p521` | Judges a server's certificate; the one curve that `ring` lacks |
 //! | `body`, `error` | Response bodies, and what can go wrong |
 //!
 //! It is built on `hyper-util` and not on `reqwest`, which cannot connect from another network namespace or expect
@@ -21,8 +22,10 @@ mod body;
 mod client;
 mod connect;
 mod error;
+mod nist_p521;
 mod proxy;
 mod tls;
+mod verifier;
 
 pub use hyper::http::{self, HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode, Uri, header};
 
@@ -33,3 +36,4 @@ pub use self::connect::Connection;
 pub use self::error::Error;
 pub use self::proxy::Proxies;
 pub use self::tls::{ClientTls, ClientTlsError, certificate_pem, is_server_name, read_pem};
+pub use self::verifier::connection_failure;

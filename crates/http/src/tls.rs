@@ -5,11 +5,13 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::pem::{self, PemObject};
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{ClientConfig, InconsistentKeys};
+
+use crate::nist_p521;
+use crate::verifier::{Trust, Verifier, public_key};
 
 const PEM_BYTES_MAX: usize = 8 << 20;
 
@@ -37,29 +39,28 @@ pub enum ClientTlsError {
 impl ClientTls {
     /// Reads the files, and so blocks.
     pub fn config(&self) -> Result<ClientConfig, ClientTlsError> {
-        #[expect(deprecated, reason = "`ring` has no post-quantum key exchange, but needs only a C compiler to build")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let algorithms = provider.signature_verification_algorithms;
-        let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-        let builder = if self.skip_verify {
-            builder.dangerous().with_custom_certificate_verifier(Arc::new(AnyCertificate(algorithms)))
-        } else {
-            builder.with_root_certificates(self.authorities()?)
-        };
+        let provider = Arc::new(nist_p521::provider());
+        let trust = if self.skip_verify { None } else { Some(Trust::new(self.authorities()?)) };
+        let verifier = Arc::new(Verifier { trust, algorithms: provider.signature_verification_algorithms });
+        let builder = ClientConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions()?;
+        let builder = builder.dangerous().with_custom_certificate_verifier(verifier);
         let Some((certificate, key)) = &self.identity else { return Ok(builder.with_no_client_auth()) };
         let unreadable = |cause| ClientTlsError::Unreadable { what: "key", path: key.clone(), cause };
         let key = read_pem(key).and_then(|pem| PrivateKeyDer::from_pem_slice(&pem)).map_err(unreadable)?;
-        Ok(builder.with_client_auth_cert(certificates(certificate)?, key)?)
+        let identity = CertifiedKey::new(certificates(certificate)?, provider.key_provider.load_private_key(key)?);
+        // rustls's own comparison would refuse a certificate of X.509 version 1, which servers take from a client.
+        if identity.key.public_key() != Some(public_key(identity.end_entity_cert()?)?) {
+            return Err(rustls::Error::from(InconsistentKeys::KeyMismatch).into());
+        }
+        Ok(builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity))))
     }
 
-    fn authorities(&self) -> Result<RootCertStore, ClientTlsError> {
-        let mut store = RootCertStore::empty();
-        store.add_parsable_certificates(match (&self.ca_file, &self.ca_dir) {
-            (Some(file), _) => certificates(file)?,
-            (None, Some(dir)) => certificates_in(dir)?,
-            (None, None) => rustls_native_certs::load_native_certs().certs,
-        });
-        Ok(store)
+    fn authorities(&self) -> Result<Certificates, ClientTlsError> {
+        match (&self.ca_file, &self.ca_dir) {
+            (Some(file), _) => certificates(file),
+            (None, Some(dir)) => certificates_in(dir),
+            (None, None) => Ok(rustls_native_certs::load_native_certs().certs),
+        }
     }
 }
 
@@ -95,47 +96,6 @@ fn certificates_in(dir: &Path) -> Result<Certificates, ClientTlsError> {
 fn non_empty(found: Certificates, path: &Path) -> Result<Certificates, ClientTlsError> {
     if found.is_empty() { Err(ClientTlsError::Empty(path.into())) } else { Ok(found) }
 }
-
-/// Accepts any certificate, but still checks that the server holds its key.
-#[derive(Debug)]
-struct AnyCertificate(WebPkiSupportedAlgorithms);
-
-impl ServerCertVerifier for AnyCertificate {
-    fn verify_server_cert(
-        &self,
-        _: &CertificateDer<'_>,
-        _: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
-        _: &[u8],
-        _: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Verified {
-        verify_tls12_signature(message, certificate, signed, &self.0)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Verified {
-        verify_tls13_signature(message, certificate, signed, &self.0)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.0.supported_schemes()
-    }
-}
-
-type Verified = Result<HandshakeSignatureValid, rustls::Error>;
 
 /// Whether a certificate could be for `name`, a host name or an IP address.
 pub fn is_server_name(name: &str) -> bool {

@@ -27,7 +27,7 @@ pub enum Input {
         namespace: String,
         prefix: String,
     },
-    /// A read from Vault or, with `data`, a write.
+    /// A read from Vault or, with `data`, a write. An entry with an empty name only makes it a write, and is not sent.
     Secret {
         path: String,
         data: Vec<(String, String)>,
@@ -55,7 +55,7 @@ pub struct ConsulQuery {
 #[schemars(rename = "ConsulTopic")]
 pub enum Topic {
     Key,
-    /// Every key under a prefix.
+    /// Every key in a folder. A name with no final `/` is a prefix of keys while there is no such folder.
     Tree,
     /// Every instance, whatever its tags and health.
     Service,

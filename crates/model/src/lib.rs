@@ -10,7 +10,7 @@
 //! | [`node`] | What a node says of itself, and its drain |
 //! | [`volume`] | Host volumes, and the claims of groups on them |
 //! | [`acl`], [`variable`], [`trust`] | Tokens and policies, encrypted variables, and the cluster's certificate authority |
-//! | [`artifact`], [`input`], [`consul`] | What tasks take from outside: downloads, template inputs, Consul identities |
+//! | [`artifact`], [`input`], [`consul`], [`claims`] | What tasks take from outside: downloads, template inputs, identities for Consul and Vault |
 //! | [`isolation`], [`plugin`], [`privilege`] | What a node's drivers allow a task |
 //!
 //! Ids, [`Timestamp`], [`Stamp`], the units [`Mhz`] and [`Mib`], and [`Format`] are at the root.
@@ -21,6 +21,7 @@
 pub mod acl;
 pub mod alloc;
 pub mod artifact;
+pub mod claims;
 pub mod consul;
 pub mod deployment;
 pub mod eval;

@@ -6,6 +6,7 @@
 //! All agents on a machine share the bridges, and the kernel is the only record of which addresses are taken: each
 //! veth is named for the address at its far end. The first group creates a bridge, and the last one removes it.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::net::{IpAddr, Ipv4Addr};
@@ -17,10 +18,11 @@ use drover_model::{AllocId, DEFAULT_NAMESPACE};
 use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 
-use crate::firewall::{self, Family, Rule, RuleSet};
+use crate::conntrack::{self, Flow};
+use crate::firewall::{self, Family, Rule, RuleCounts, RuleSet};
 use crate::host::lock_bridges;
 use crate::netlink::{Link, MacAddress, Netlink};
-use crate::spec::PublishedPort;
+use crate::spec::{Published, PublishedPort};
 use crate::{INTERFACE, NetworkError};
 
 /// Starts the MAC address of everything created here, which tells drover's bridge from one that the operator made.
@@ -68,10 +70,9 @@ impl Bridge {
         &self,
         alloc: AllocId,
         path: &Path,
-        ports: &[PublishedPort],
-        is_trusted: bool,
+        published: &Published,
     ) -> Result<Ipv4Addr, NetworkError> {
-        if let Some(port) = ports.iter().find(|port| port.host_ip.is_ipv6()) {
+        if let Some(port) = published.ports.iter().find(|port| port.host_ip.is_ipv6()) {
             return Err(NetworkError::BridgeIpv6(port.host_ip));
         }
         let _lock = lock_bridges().await?;
@@ -97,18 +98,18 @@ impl Bridge {
         host.add_to_bridge(&veth, &self.name).await?;
         host.replace_route(address, &self.name, gateway).await?;
 
-        let port_rules = ports.iter().flat_map(|port| port_rules(port, address, is_trusted)).collect();
-        firewall::replace(
-            Family::V4,
-            &[
-                RuleSet { owner: self.rule_owner(), rules: self.rules() },
-                RuleSet { owner: alloc_rule_owner(alloc), rules: port_rules },
-            ],
-        )
-        .await?;
-        enable_sysctl("ip_forward")?;
-        enable_sysctl(&format!("conf/{}/route_localnet", self.name))?;
+        let group = BridgeGroup { alloc, bridge: self.clone(), address, published: published.clone() };
+        firewall::replace(Family::V4, &group.rule_sets()).await?;
+        self.enable_routing()?;
+        if !published.ports.is_empty() {
+            delete_misrouted_flows(vec![group], &links).await;
+        }
         Ok(address)
+    }
+
+    fn enable_routing(&self) -> Result<(), NetworkError> {
+        enable_sysctl("ip_forward")?;
+        enable_sysctl(&format!("conf/{}/route_localnet", self.name))
     }
 
     /// Undoes all or part of [`Self::connect`]. There is no `path` after a reboot.
@@ -143,7 +144,12 @@ impl Bridge {
         if !bridge_ports.iter().any(|link| veth_address(link).is_some()) {
             unwanted.push(RuleSet::empty(self.rule_owner()));
         }
-        firewall::replace(Family::V4, &unwanted).await
+        firewall::replace(Family::V4, &unwanted).await?;
+        // The next holder of the group's ports may be in the host network, and then adds no rule of its own.
+        if let (Some(address), Some(_)) = (address, path) {
+            conntrack::delete_udp(move |flow| *flow.reply.source.ip() == address).await;
+        }
+        Ok(())
     }
 
     fn subnet(&self) -> String {
@@ -218,6 +224,69 @@ impl Bridge {
     }
 }
 
+/// A group that is connected to a bridge, and all that its firewall rules depend on.
+#[derive(Clone)]
+pub(crate) struct BridgeGroup {
+    pub alloc: AllocId,
+    pub bridge: Bridge,
+    pub address: Ipv4Addr,
+    pub published: Published,
+}
+
+impl BridgeGroup {
+    /// The rules of the group's bridge, and those of its own ports.
+    pub(crate) fn rule_sets(&self) -> [RuleSet; 2] {
+        let Published { ports, is_trusted, is_adopted } = &self.published;
+        // An upgrade must not cut the connections that a running group could make before it.
+        let bridge_rules = self.bridge.rules().into_iter().filter(|rule| !(*is_adopted && rule.is_mangle())).collect();
+        let port_rules = ports.iter().flat_map(|port| port_rules(port, self.address, *is_trusted)).collect();
+        [
+            RuleSet { owner: self.bridge.rule_owner(), rules: bridge_rules },
+            RuleSet { owner: alloc_rule_owner(self.alloc), rules: port_rules },
+        ]
+    }
+
+    /// Whether a flow began under other rules than the group's: it comes to one of the group's ports and is led
+    /// elsewhere, or it leaves the machine from the group and is not masqueraded.
+    fn is_misrouted(&self, Flow { original, reply }: &Flow, node_addresses: &[Ipv4Addr]) -> bool {
+        let to = *original.destination.ip();
+        let is_to_node = to.is_loopback() || node_addresses.contains(&to);
+        let is_to_port = |port: &PublishedPort| {
+            port.host_port == original.destination.port() && (port.host_ip == to || port.on_all_addresses && is_to_node)
+        };
+        let leaves = *original.source.ip() == self.address && !is_to_node && !self.bridge.contains(to);
+        (self.published.ports.iter().any(is_to_port) && *reply.source.ip() != self.address)
+            || (leaves && *reply.destination.ip() == self.address)
+    }
+}
+
+/// Adds again the rules that these groups have lost. The caller holds the lock on the bridges.
+pub(crate) async fn repair(mut groups: Vec<BridgeGroup>) -> Result<(), NetworkError> {
+    let counts = RuleCounts::read(Family::V4).await?;
+    // Where groups differ on their bridge's rules, the later one's replace the earlier one's.
+    groups.sort_by_key(|group| !group.published.is_adopted);
+    let mut lost = BTreeMap::new();
+    groups.retain(|group| {
+        let own: Vec<_> = group.rule_sets().into_iter().filter(|set| !counts.has_all(set)).collect();
+        let is_damaged = !own.is_empty();
+        lost.extend(own.into_iter().map(|set| (set.owner.clone(), set)));
+        is_damaged
+    });
+    if groups.is_empty() {
+        return Ok(());
+    }
+    firewall::replace(Family::V4, &Vec::from_iter(lost.into_values())).await?;
+    tracing::warn!("the firewall's rules for {} bridge group(s) were changed, and are added again", groups.len());
+    groups.iter().try_for_each(|group| group.bridge.enable_routing())?;
+    delete_misrouted_flows(groups, &Netlink::host().await?.links().await?).await;
+    Ok(())
+}
+
+async fn delete_misrouted_flows(groups: Vec<BridgeGroup>, links: &[Link]) {
+    let node_addresses: Vec<_> = links.iter().flat_map(|link| &link.addresses).copied().collect();
+    conntrack::delete_udp(move |flow| groups.iter().any(|group| group.is_misrouted(flow, &node_addresses))).await;
+}
+
 /// The interfaces that lead to groups and containers, as `iptables` matches them.
 pub(crate) fn interface_patterns(default_bridge: &str) -> Vec<String> {
     let prefixes = KNOWN_PREFIXES.map(|prefix| format!("{prefix}+"));
@@ -289,5 +358,27 @@ mod tests {
         assert_eq!(free(&[10, 11, 12, 13, 14].map(veth)).unwrap_err(), "every address of 10.0.0.8/29 is in use");
         let other = Link { name: "nomad".into(), addresses: vec![[10, 0, 0, 9].into()], ..Link::default() };
         assert!(free(&[other]).unwrap_err().starts_with("the interface nomad uses 10.0.0.8/29"));
+    }
+
+    #[test]
+    fn only_flows_that_miss_a_groups_rules_are_misrouted() {
+        let bridge = Bridge { name: "b".into(), base: [10, 0, 0, 0].into(), prefix: 24, default_bridge: None };
+        let port =
+            PublishedPort { host_ip: [192, 0, 2, 1].into(), on_all_addresses: true, host_port: 53, container_port: 7 };
+        let published = Published { ports: vec![port], is_trusted: true, is_adopted: false };
+        let group = BridgeGroup { alloc: AllocId::default(), bridge, address: [10, 0, 0, 2].into(), published };
+        for (ends, expected) in [
+            (["192.0.2.9:1", "192.0.2.1:53", "10.0.0.3:7", "192.0.2.9:1"], true),
+            (["127.0.0.1:1", "127.0.0.1:53", "127.0.0.1:53", "127.0.0.1:1"], true),
+            (["192.0.2.9:1", "192.0.2.1:53", "10.0.0.2:7", "192.0.2.9:1"], false),
+            (["192.0.2.1:1", "192.0.2.9:53", "192.0.2.9:53", "192.0.2.1:1"], false),
+            (["10.0.0.2:1", "192.0.2.9:9", "192.0.2.9:9", "10.0.0.2:1"], true),
+            (["10.0.0.2:1", "192.0.2.9:9", "192.0.2.9:9", "192.0.2.1:1"], false),
+        ] {
+            let [a, b, c, d] = ends.map(|end| end.parse().unwrap());
+            let tuple = |source, destination| conntrack::Tuple { source, destination };
+            let flow = Flow { original: tuple(a, b), reply: tuple(c, d) };
+            assert_eq!(group.is_misrouted(&flow, &[[192, 0, 2, 1].into()]), expected, "{ends:?}");
+        }
     }
 }

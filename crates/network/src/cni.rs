@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use drover_fs::blocking;
 use drover_model::AllocId;
 use drover_model::isolation::Isolation;
-use drover_model::job::CNI_PREFIX;
+use drover_model::job::{CNI_PREFIX, Dns};
 use drover_model::node::admission::{is_reserved_cni_argument, names_namespace};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -83,6 +83,29 @@ pub fn allowed_namespaces(config: &Isolation) -> BTreeMap<String, Vec<String>> {
     networks.map(|network| (format!("{CNI_PREFIX}{}", network.name), network.allowed_namespaces)).collect()
 }
 
+/// The version of each plugin in `cni_path` that tells it, by the plugin's name. It runs each of them.
+pub async fn plugin_versions(config: &Isolation) -> BTreeMap<String, String> {
+    let dirs = config.cni_path.clone();
+    let programs = blocking(move || {
+        let entries = dirs.iter().flat_map(fs::read_dir).flatten().flatten();
+        entries.map(|entry| entry.path()).filter(|path| path.is_file()).collect::<Vec<_>>()
+    });
+    let mut versions = BTreeMap::new();
+    for path in programs.await {
+        // A plugin that is given no command describes itself, as in `CNI bridge plugin v1.5.1`.
+        let mut program = Command::new(&path);
+        program.env_remove("CNI_COMMAND");
+        let Ok(output) = command::output(program, "").await else { continue };
+        let about = String::from_utf8_lossy(&[output.stderr, output.stdout].concat()).into_owned();
+        let is_version = |word: &&str| word.trim_start_matches('v').starts_with(|c: char| c.is_ascii_digit());
+        let version = about.lines().next().and_then(|line| line.split_whitespace().last()).filter(is_version);
+        if let Some((name, version)) = path.file_name().zip(version) {
+            versions.entry(name.to_string_lossy().into_owned()).or_insert_with(|| version.to_owned());
+        }
+    }
+    versions
+}
+
 /// One group's attachment to a CNI network.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Attachment {
@@ -124,9 +147,16 @@ impl Attachment {
             let printed = self.call("ADD", plugin, alloc, Some(path)).await?;
             self.result = Some(serde_json::from_str(&printed).map_err(NetworkError::CniResult)?);
         }
-        let entries = self.result.iter().filter_map(|result| result["ips"].as_array()).flatten();
-        let addresses = entries.filter_map(|entry| entry["address"].as_str()?.split('/').next()?.parse().ok());
-        Ok(addresses.min_by_key(IpAddr::is_ipv6))
+        Ok(self.result.as_ref().and_then(sandbox_address))
+    }
+
+    pub(crate) fn dns(&self) -> Option<Dns> {
+        self.result.as_ref().and_then(dns)
+    }
+
+    /// The group's ports, if any plugin maps them.
+    pub(crate) fn published_ports(&self) -> &[PublishedPort] {
+        if self.network.plugins.iter().any(maps_ports) { &self.ports } else { &[] }
     }
 
     /// Runs every plugin, even after one has failed, and returns the first failure. There is no `path` after a reboot.
@@ -162,12 +192,41 @@ impl Attachment {
         if let Some(result) = &self.result {
             input["prevResult"] = result.clone();
         }
-        if input["capabilities"]["portMappings"] == true {
+        if maps_ports(plugin) {
             let mappings: Vec<_> = self.ports.iter().flat_map(port_mappings).collect();
             input["runtimeConfig"] = json!({ "portMappings": mappings });
         }
         input
     }
+}
+
+fn maps_ports(plugin: &PluginConfig) -> bool {
+    plugin.get("capabilities").is_some_and(|capabilities| capabilities["portMappings"] == true)
+}
+
+/// The group's own address in a result, which may also list those of the node's end of the link and of the loopback.
+fn sandbox_address(result: &Value) -> Option<IpAddr> {
+    let ranked = |entry: &Value| {
+        let address: IpAddr = entry["address"].as_str()?.split('/').next()?.parse().ok()?;
+        let interface = entry["interface"].as_u64().and_then(|index| result["interfaces"].get(index as usize));
+        let is_on_node = interface.is_some_and(|interface| interface["sandbox"].as_str().is_none_or(str::is_empty));
+        let is_on_another = interface.is_some_and(|interface| interface["name"] != INTERFACE);
+        (!is_on_node && !address.is_loopback()).then_some(((is_on_another, address.is_ipv6()), address))
+    };
+    result["ips"].as_array()?.iter().filter_map(ranked).min_by_key(|(rank, _)| *rank).map(|(_, address)| address)
+}
+
+/// The resolver settings in a result. As in `resolv.conf`, the domain is searched only if there is no search list.
+fn dns(result: &Value) -> Option<Dns> {
+    let words = |value: &Value| {
+        let texts =
+            value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice).iter().filter_map(Value::as_str);
+        texts.flat_map(str::split_whitespace).map(str::to_owned).collect::<Vec<_>>()
+    };
+    let [servers, searches, domain, options] =
+        ["nameservers", "search", "domain", "options"].map(|key| words(&result["dns"][key]));
+    let dns = Dns { servers, searches: if searches.is_empty() { domain } else { searches }, options };
+    (dns != Dns::default()).then_some(dns)
 }
 
 fn port_mappings(port: &PublishedPort) -> [Value; 2] {
@@ -246,5 +305,18 @@ mod tests {
         };
         assert!(is_accepted("IP", false) && is_accepted("NOMAD_NAMESPACE", true));
         assert!(!is_accepted("NOMAD_NAMESPACE", false) && !is_accepted("A=b;NOMAD_NAMESPACE", false));
+    }
+
+    #[test]
+    fn the_groups_address_is_that_of_its_own_interface() {
+        let interfaces = json!([{"name": "br0"}, {"name": "net1", "sandbox": "/n"}, {"name": "eth0", "sandbox": "/n"}]);
+        let address = |ips: &[(&str, usize)]| {
+            let ips = ips.iter().map(|(address, interface)| json!({"address": address, "interface": interface}));
+            sandbox_address(&json!({"interfaces": interfaces, "ips": Vec::from_iter(ips)})).map(|ip| ip.to_string())
+        };
+        let all = [("10.0.0.1/8", 0), ("10.1.0.2/16", 1), ("fd00::2/64", 2), ("10.0.0.2/8", 2)];
+        assert_eq!(address(&all).unwrap(), "10.0.0.2");
+        assert_eq!(address(&all[..2]).unwrap(), "10.1.0.2");
+        assert_eq!(address(&all[..1]), None);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::path::PathBuf;
-use std::process::Stdio;
+use std::process::{Output, Stdio};
 use std::time::Duration;
 
 use rustix::process::Signal;
@@ -25,7 +25,12 @@ pub(crate) fn find(program: &'static str) -> Result<PathBuf, NetworkError> {
 }
 
 /// Feeds `input` to a program, and returns what it prints if it succeeds.
-pub(crate) async fn run(mut command: Command, input: &str) -> Result<String, NetworkError> {
+pub(crate) async fn run(command: Command, input: &str) -> Result<String, NetworkError> {
+    Ok(String::from_utf8_lossy(&output(command, input).await?.stdout).into())
+}
+
+/// Like [`run`], and returns both streams.
+pub(crate) async fn output(mut command: Command, input: &str) -> Result<Output, NetworkError> {
     let program = command.as_std().get_program().display().to_string();
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
     let running = async {
@@ -40,10 +45,10 @@ pub(crate) async fn run(mut command: Command, input: &str) -> Result<String, Net
         Ok(Err(cause)) => return Err(NetworkError::Run { program, cause }),
         Err(_) => return Err(NetworkError::TimedOut { program, limit: TIME_MAX }),
     };
-    let stdout = String::from_utf8_lossy(&output.stdout);
     if output.status.success() {
-        return Ok(stdout.into());
+        return Ok(output);
     }
+    let stdout = String::from_utf8_lossy(&output.stdout);
     let stderr = String::from_utf8_lossy(&output.stderr);
     let words: Vec<_> = stderr.split_whitespace().chain(stdout.split_whitespace()).collect();
     Err(NetworkError::Failed { program, output: words.join(" ").chars().take(OUTPUT_CHARS_MAX).collect() })

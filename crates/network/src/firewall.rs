@@ -2,7 +2,7 @@
 //!
 //! They go in the built-in chains, because only a rule there can overrule a `FORWARD` policy of `DROP`, as Docker sets.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt::Write;
 use std::fs::File;
 use std::net::IpAddr;
@@ -65,6 +65,10 @@ impl Rule {
     pub(crate) fn mangle(line: String) -> Self {
         Self { table: "mangle", line }
     }
+
+    pub(crate) fn is_mangle(&self) -> bool {
+        self.table == "mangle"
+    }
 }
 
 /// All the rules that one owner is to have.
@@ -94,10 +98,36 @@ pub(crate) async fn replace(family: Family, sets: &[RuleSet]) -> Result<(), Netw
     Ok(())
 }
 
-/// How many rules an owner has.
-pub(crate) async fn count(family: Family, owner: &str) -> Result<usize, NetworkError> {
-    let saved = command::run(family.save()?, "").await?;
-    Ok(saved.lines().filter(|rule| has_owner(rule, owner)).count())
+/// How many rules there are, by owner and table.
+pub(crate) struct RuleCounts(HashMap<(String, String), usize>);
+
+impl RuleCounts {
+    pub(crate) async fn read(family: Family) -> Result<Self, NetworkError> {
+        let saved = command::run(family.save()?, "").await?;
+        let mut counts = HashMap::new();
+        let mut table = "";
+        for line in saved.lines() {
+            table = line.strip_prefix('*').unwrap_or(table);
+            if let Some(owner) = line.split_once(" --comment ").and_then(|(_, rest)| rest.split(' ').next()) {
+                *counts.entry((owner.trim_matches('"').to_owned(), table.to_owned())).or_default() += 1;
+            }
+        }
+        Ok(Self(counts))
+    }
+
+    /// `iptables-save` spells a rule its own way, so only numbers are compared, in the tables that the set uses.
+    pub(crate) fn has_all(&self, set: &RuleSet) -> bool {
+        let wanted = |table| set.rules.iter().filter(|rule| rule.table == table).count();
+        let tables: BTreeSet<_> = set.rules.iter().map(|rule| rule.table).collect();
+        tables.into_iter().all(|table| self.0.get(&(set.owner.clone(), table.to_owned())) == Some(&wanted(table)))
+    }
+}
+
+/// Whether `iptables` keeps its rules in nftables, and not in the legacy tables.
+pub(crate) async fn is_nftables() -> bool {
+    let Ok(mut save) = Family::V4.save() else { return false };
+    save.arg("--version");
+    command::run(save, "").await.is_ok_and(|version| version.contains("nf_tables"))
 }
 
 fn has_owner(rule: &str, owner: &str) -> bool {

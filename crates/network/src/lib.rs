@@ -12,23 +12,29 @@
 //! | `internal` | [`internal_subnets`]: where the machine's containers and groups are |
 //! | `untrusted` | The firewall for jobs outside `trusted_namespaces` |
 //! | `metadata` | Its rules for the cloud's metadata service |
+//! | `probe` | Whether a published port answers |
+//! | `conntrack` | Deletes the UDP flows that follow an old rule |
+//! | `firewall_changes` | When the firewall's rules must be read again |
 //! | `netlink`, `firewall`, `command`, `host` | Links and routes; `iptables`; running a program; the machine's lock |
 
 mod bridge;
 mod cni;
 mod command;
+mod conntrack;
 mod error;
 mod firewall;
+mod firewall_changes;
 mod host;
 mod internal;
 mod metadata;
 mod namespace;
 mod netlink;
 mod networks;
+mod probe;
 mod spec;
 mod untrusted;
 
-pub use self::cni::allowed_namespaces;
+pub use self::cni::{allowed_namespaces, plugin_versions};
 pub use self::error::NetworkError;
 pub use self::internal::internal_subnets;
 pub use self::namespace::NetworkNamespace;

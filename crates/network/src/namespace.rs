@@ -8,15 +8,20 @@ use std::path::{Path, PathBuf};
 
 use drover_fs::{blocking, record};
 use drover_model::AllocId;
+use drover_model::alloc::port::PortFault;
 use drover_model::isolation::Isolation;
-use drover_model::job::{BRIDGE_MODE, CNI_PREFIX};
+use drover_model::job::{BRIDGE_MODE, CNI_PREFIX, Dns};
+use futures_util::future::join_all;
 use rustix::thread::UnshareFlags;
 use serde::{Deserialize, Serialize};
 
-use crate::bridge::Bridge;
+use crate::bridge::{Bridge, BridgeGroup};
 use crate::cni::Attachment;
+use crate::firewall::{Family, RuleCounts};
 use crate::netlink::Netlink;
-use crate::{NetworkError, NetworkSpec, metadata};
+use crate::probe::Listeners;
+use crate::spec::Published;
+use crate::{NetworkError, NetworkSpec, PortMapping, metadata};
 
 const RECORD_FILE: &str = "record.json";
 /// What Docker sets in the networks that it creates, and images count on: any user may listen on any port, and ping.
@@ -32,6 +37,9 @@ struct NetworkRecord {
     is_complete: bool,
     #[serde(default)]
     job_namespace: Option<String>,
+    /// For a bridge group. Release 0.2 did not record it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    published: Option<Published>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -71,7 +79,71 @@ impl NetworkNamespace {
 
     /// Whether the network is there and fully set up. It reads a file.
     pub fn is_complete(&self) -> bool {
-        self.is_mounted() && self.record().ok().flatten().is_some_and(|record| record.is_complete)
+        self.complete_record().is_some()
+    }
+
+    /// The resolver settings that the group's CNI plugins gave. It reads a file.
+    pub fn dns(&self) -> Option<Dns> {
+        let Mode::Cni(attachment) = self.record().ok()??.mode else { return None };
+        attachment.dns()
+    }
+
+    /// Tries each port that the network publishes. Returns its address on the node, and its fault if it has one.
+    pub async fn probe_ports(&self) -> Result<Vec<(PortMapping, Option<PortFault>)>, NetworkError> {
+        let network = self.clone();
+        let Some(record) = blocking(move || network.complete_record()).await else { return Ok(Vec::new()) };
+        let group = self.bridge_group(&record);
+        let ports = match &record.mode {
+            Mode::None => &[],
+            Mode::Bridge(_) => record.published.as_ref().map_or(&[][..], |published| &published.ports),
+            Mode::Cni(attachment) => attachment.published_ports(),
+        };
+        if ports.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut has_rules = true;
+        if let Some(group) = group {
+            let counts = RuleCounts::read(Family::V4).await?;
+            has_rules = group.rule_sets().iter().all(|set| counts.has_all(set));
+        }
+        let path = self.path();
+        let listeners = blocking(move || Listeners::inside(&path)).await;
+        let listeners = listeners.map_err(NetworkError::file("enter", self.path()))?;
+        let mut probes = Vec::new();
+        for port in ports {
+            let listeners = &listeners;
+            let mapping =
+                PortMapping { host_ip: port.host_ip, host_port: port.host_port, container_port: port.container_port };
+            probes.push(async move {
+                (mapping, if has_rules { listeners.probe(port).await } else { Some(PortFault::RulesMissing) })
+            });
+        }
+        Ok(join_all(probes).await)
+    }
+
+    /// The group, if it is on a bridge and its ports are on record. It reads a file.
+    pub(crate) fn as_bridge_group(&self) -> Option<BridgeGroup> {
+        self.bridge_group(&self.complete_record()?)
+    }
+
+    /// Completes the record of a bridge group that release 0.2 connected, and returns that group. It blocks.
+    pub(crate) fn adopt_ports(&self, published: Published) -> Option<BridgeGroup> {
+        let record = self.complete_record().filter(|record| record.published.is_none())?;
+        let record = NetworkRecord { published: Some(published), ..record };
+        let group = self.bridge_group(&record)?;
+        if let Err(error) = record::write(&self.dir.join(RECORD_FILE), &record) {
+            tracing::warn!("cannot record the ports of allocation {}: {error}", self.alloc.short());
+        }
+        Some(group)
+    }
+
+    fn bridge_group(&self, record: &NetworkRecord) -> Option<BridgeGroup> {
+        let (Mode::Bridge(bridge), Some(IpAddr::V4(address))) = (&record.mode, record.address) else { return None };
+        Some(BridgeGroup { alloc: self.alloc, bridge: bridge.clone(), address, published: record.published.clone()? })
+    }
+
+    fn complete_record(&self) -> Option<NetworkRecord> {
+        self.record().ok()?.filter(|record| record.is_complete && self.is_mounted())
     }
 
     pub(crate) fn address_and_job_namespace(&self) -> Option<(IpAddr, String)> {
@@ -84,19 +156,18 @@ impl NetworkNamespace {
             return Ok(());
         }
         self.remove().await?;
-        let publish =
-            |on_all_addresses| spec.ports.iter().map(|port| port.publish(on_all_addresses)).collect::<Vec<_>>();
         let mode = match spec.mode.strip_prefix(CNI_PREFIX) {
             Some(name) => {
                 // To a plugin, all addresses include the node's loopback, where an untrusted job must take no port.
-                let ports = publish(config.bind_wildcard && spec.is_trusted);
+                let ports =
+                    spec.ports.iter().map(|port| port.publish(config.bind_wildcard && spec.is_trusted)).collect();
                 Mode::Cni(Attachment::new(config, name, self.alloc, spec, ports).await?)
             }
             None if spec.mode == BRIDGE_MODE => Mode::Bridge(Bridge::new(config, &spec.job_namespace, spec.is_trusted)),
             None => Mode::None,
         };
         let job_namespace = Some(spec.job_namespace.clone());
-        let mut record = NetworkRecord { mode, address: None, is_complete: false, job_namespace };
+        let mut record = NetworkRecord { mode, address: None, is_complete: false, job_namespace, published: None };
         self.save(&record).await?;
 
         let path = self.path();
@@ -106,8 +177,8 @@ impl NetworkNamespace {
         record.address = match &mut record.mode {
             Mode::None => None,
             Mode::Bridge(bridge) => {
-                let ports = publish(config.bind_wildcard);
-                Some(bridge.connect(self.alloc, &path, &ports, spec.is_trusted).await?.into())
+                let published = record.published.insert(Published::new(&spec.ports, spec.is_trusted, config));
+                Some(bridge.connect(self.alloc, &path, published).await?.into())
             }
             Mode::Cni(attachment) => {
                 if !spec.is_trusted {

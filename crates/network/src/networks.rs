@@ -5,23 +5,25 @@ use std::convert::Infallible;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 use drover_model::AllocId;
 use drover_model::isolation::Isolation;
 use drover_model::job::{BRIDGE_MODE, CNI_PREFIX, NONE_MODE};
 use drover_model::node::DriverHealth;
 use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::sleep;
 
+use crate::bridge::{self, BridgeGroup};
 use crate::cni::NetworkConfig;
-use crate::host::check_privileged;
+use crate::firewall_changes::{FirewallChanges, POLL};
+use crate::host::{check_privileged, lock_bridges};
+use crate::spec::Published;
 use crate::untrusted::{UntrustedFirewall, check_firewall};
-use crate::{NetworkError, NetworkNamespace, NetworkSpec, firewall};
+use crate::{NetworkError, NetworkNamespace, NetworkSpec, PortMapping, firewall};
 
 /// An empty file in an allocation's directory, which tells the next agent that it needs the [`UntrustedFirewall`].
 const UNTRUSTED_MARKER: &str = "untrusted";
-/// Nothing announces that a firewall was reloaded, so its rules are polled.
-const FIREWALL_POLL: Duration = Duration::from_secs(2);
 
 /// Each network mode of this node, and whether it can be used. It reads files.
 pub fn modes(config: &Isolation) -> BTreeMap<String, DriverHealth> {
@@ -51,6 +53,10 @@ pub struct Networks {
     locks: Mutex<HashMap<AllocId, Arc<tokio::sync::Mutex<()>>>>,
     owners: Mutex<HashMap<IpAddr, AddressOwner>>,
     untrusted: UntrustedFirewall,
+    /// The groups whose firewall rules are kept in place.
+    bridge_groups: Mutex<BTreeMap<AllocId, BridgeGroup>>,
+    /// Wakes [`Self::watch_firewall`].
+    has_new_rules: Notify,
 }
 
 impl Networks {
@@ -58,10 +64,18 @@ impl Networks {
     pub fn new(state_dir: &Path, config: &Isolation) -> Self {
         let untrusted = UntrustedFirewall::new(state_dir, config.bridge_name.clone());
         let dir = state_dir.join("networks");
-        let networks = Self { dir, locks: Mutex::default(), owners: Mutex::default(), untrusted };
+        let networks = Self {
+            dir,
+            locks: Mutex::default(),
+            owners: Mutex::default(),
+            untrusted,
+            bridge_groups: Mutex::default(),
+            has_new_rules: Notify::new(),
+        };
         for alloc in networks.allocs() {
             networks.index_address(alloc);
             let namespace = networks.get(alloc);
+            networks.keep_rules(namespace.as_bridge_group());
             if namespace.dir().join(UNTRUSTED_MARKER).exists() {
                 networks.untrusted.insert(alloc, namespace.address());
             }
@@ -91,11 +105,19 @@ impl Networks {
         let _guard = lock.lock().await;
         self.get(alloc).create(spec, config).await?;
         self.index_address(alloc);
+        self.keep_rules(self.get(alloc).as_bridge_group());
         // The rules for untrusted jobs name the subnets of CNI networks, and this one may be new.
         if spec.mode.starts_with(CNI_PREFIX) && self.untrusted.is_needed() {
             self.untrusted.reconcile().await?;
         }
         Ok(())
+    }
+
+    /// Supplies the ports of a network that release 0.2 created, whose record lacks them. It blocks.
+    pub fn adopt_ports(&self, alloc: AllocId, ports: &[PortMapping], is_trusted: bool, config: &Isolation) {
+        self.keep_rules(
+            self.get(alloc).adopt_ports(Published { is_adopted: true, ..Published::new(ports, is_trusted, config) }),
+        );
     }
 
     /// Holds an allocation to the firewall for untrusted jobs until it is removed, and returns once that is in force.
@@ -107,21 +129,53 @@ impl Networks {
         let created = std::fs::create_dir_all(namespace.dir()).and_then(|()| std::fs::write(&marker, ""));
         created.map_err(NetworkError::file("create", &marker))?;
         self.untrusted.insert(alloc, namespace.address());
+        self.has_new_rules.notify_one();
         self.untrusted.reconcile().await
     }
 
-    /// Repairs the firewall for untrusted jobs after a reload, and extends it to networks that others create.
+    /// Repairs the node's rules after a flush or a reload of the firewall. It sleeps while the node has none.
     pub async fn watch_firewall(&self) -> Infallible {
-        let mut was_failing = false;
+        let needs_rules = || self.untrusted.is_needed() || !self.bridge_groups.lock().is_empty();
         loop {
-            let outcome = if self.untrusted.is_needed() { self.untrusted.reconcile().await } else { Ok(()) };
-            if let Err(error) = &outcome
-                && !was_failing
-            {
-                tracing::error!("cannot keep up the firewall for untrusted jobs: {error}");
+            while !needs_rules() {
+                self.has_new_rules.notified().await;
             }
-            was_failing = outcome.is_err();
-            tokio::time::sleep(FIREWALL_POLL).await;
+            let changes = FirewallChanges::subscribe().await;
+            let mut was_failing = false;
+            while needs_rules() {
+                let outcome = self.repair_firewall().await;
+                if let Err(error) = &outcome
+                    && !was_failing
+                {
+                    tracing::error!("cannot keep up the firewall's rules: {error}");
+                }
+                was_failing = outcome.is_err();
+                // The rules for untrusted jobs also cover networks that others create, which no notice announces.
+                tokio::select! {
+                    () = changes.next() => {}
+                    () = self.has_new_rules.notified() => sleep(POLL).await,
+                    () = sleep(POLL), if was_failing || self.untrusted.is_needed() => {}
+                }
+            }
+        }
+    }
+
+    async fn repair_firewall(&self) -> Result<(), NetworkError> {
+        let of_untrusted = if self.untrusted.is_needed() { self.untrusted.reconcile().await } else { Ok(()) };
+        if self.bridge_groups.lock().is_empty() {
+            return of_untrusted;
+        }
+        // The groups are listed under the lock, so that one which is being removed does not get its rules back.
+        let _lock = lock_bridges().await?;
+        let groups = self.bridge_groups.lock().values().cloned().collect();
+        bridge::repair(groups).await.and(of_untrusted)
+    }
+
+    fn keep_rules(&self, group: Option<BridgeGroup>) {
+        if let Some(group) = group
+            && self.bridge_groups.lock().insert(group.alloc, group).is_none()
+        {
+            self.has_new_rules.notify_one();
         }
     }
 
@@ -130,6 +184,7 @@ impl Networks {
         let lock = self.locks.lock().remove(&alloc).unwrap_or_default();
         let _guard = lock.lock().await;
         self.owners.lock().retain(|_, owner| owner.alloc != alloc);
+        self.bridge_groups.lock().remove(&alloc);
         self.untrusted.remove(alloc).await?;
         self.get(alloc).remove().await
     }

@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use drover_model::isolation::Isolation;
 use drover_model::job::interpolate::Filled;
 use serde::{Deserialize, Serialize};
 
@@ -42,6 +43,26 @@ pub(crate) struct PublishedPort {
     pub host_port: u16,
     #[serde(rename = "inner")]
     pub container_port: u16,
+}
+
+/// The ports of a bridge group, as they were when its network was created.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Published {
+    pub ports: Vec<PublishedPort>,
+    /// Whether the job's namespace was trusted, and so may take ports of the node's loopback.
+    pub is_trusted: bool,
+    /// Whether release 0.2 connected the group, without the rules that isolate its bridge.
+    pub is_adopted: bool,
+}
+
+impl Published {
+    pub(crate) fn new(ports: &[PortMapping], is_trusted: bool, config: &Isolation) -> Self {
+        Self {
+            ports: ports.iter().map(|port| port.publish(config.bind_wildcard)).collect(),
+            is_trusted,
+            is_adopted: false,
+        }
+    }
 }
 
 impl PortMapping {

@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use ring::digest::{SHA256, digest};
 
 use crate::bridge::{self, EXPECTED, UNTRUSTED_PREFIX};
-use crate::firewall::{self, Family, Rule, RuleSet};
+use crate::firewall::{self, Family, Rule, RuleCounts, RuleSet};
 use crate::host::{check_privileged, lock_bridges};
 use crate::{NetworkError, internal, metadata};
 
@@ -92,16 +92,17 @@ impl UntrustedFirewall {
         let layout = self.layout().await?;
         for family in Family::of_kernel() {
             let rules = layout.as_ref().map(|layout| layout.rules(family)).unwrap_or_default();
-            let is_unchanged = last.rules.get(&family) == Some(&rules);
-            if is_unchanged && firewall::count(family, &self.rule_owner).await? == rules.len() {
+            let set = RuleSet { owner: self.rule_owner.clone(), rules };
+            let is_unchanged = last.rules.get(&family) == Some(&set.rules);
+            if is_unchanged && RuleCounts::read(family).await?.has_all(&set) {
                 continue;
             }
             if is_unchanged {
                 tracing::warn!("the firewall's rules for untrusted jobs were changed, and are added again");
             }
             let _lock = lock_bridges().await?;
-            firewall::replace(family, &[RuleSet { owner: self.rule_owner.clone(), rules: rules.clone() }]).await?;
-            last.rules.insert(family, rules);
+            firewall::replace(family, std::slice::from_ref(&set)).await?;
+            last.rules.insert(family, set.rules);
         }
         last.began = Some(began);
         Ok(())

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
+use drover_model::alloc::port::PortProbe;
 use drover_model::alloc::service::Registration;
 use drover_model::input::{ConsulQuery, InputAnswer};
 use drover_model::volume::Dynamic;
@@ -46,6 +47,8 @@ pub enum Call {
     },
     /// Answered with `Checks`.
     Checks { alloc: AllocId },
+    /// Tries the ports that the allocation's own network publishes. Answered with `Ports`, by a node of format 3.
+    Ports { alloc: AllocId },
     /// Answered with `Stats`.
     Stats { alloc: AllocId },
     /// The disk usage of an allocation's directory. Answered with `Disk`, by a node of format 3.
@@ -169,6 +172,7 @@ pub enum Reply {
     Digest([u8; 32]),
     /// The allocation's services, with each check's latest output.
     Checks(Vec<Registration>),
+    Ports(Vec<PortProbe>),
     Done,
     Failed(CallError),
 }

@@ -46,6 +46,8 @@ pub struct Claims {
     pub vault_role: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub vault_namespace: Option<String>,
+    #[serde(default, skip_serializing_if = "Texts::is_empty")]
+    pub extra_claims: Texts,
 }
 
 pub fn unix_seconds(time: Timestamp) -> i64 {

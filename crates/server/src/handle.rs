@@ -272,7 +272,7 @@ impl Server {
     /// The leader according to Raft. Raft remembers a leader until there is another, so one that is silent is left out.
     pub(crate) fn raft_leader(&self) -> Option<(ServerId, Member)> {
         let id = self.raft.server_metrics().borrow_watched().current_leader?;
-        self.last_contact().filter(|&silence| silence < LEADER_SILENCE_MAX)?;
+        self.last_contact().filter(|&silence| silence < LEADER_SILENCE_MAX * self.config.raft_multiplier)?;
         Some((id, self.membership().get_node(&id)?.clone()))
     }
 

@@ -178,8 +178,11 @@ impl Server {
                 .await
                 .map_err(|error| ServerError::Failed(error.to_string()))?;
         }
-        let taken =
-            timeout(TRANSFER_TIMEOUT, self.until_raft(|metrics| metrics.current_leader == Some(target.id))).await;
+        let taken = timeout(
+            TRANSFER_TIMEOUT * self.config.raft_multiplier,
+            self.until_raft(|metrics| metrics.current_leader == Some(target.id)),
+        )
+        .await;
         taken.map_err(|_| ServerError::Failed(format!("server {:?} did not take the lead", target.member.name)))?;
         Ok(MemberStatus { leader: true, ..target })
     }

@@ -42,6 +42,8 @@ pub struct Config {
     /// `host:port` of other servers.
     pub join: Vec<String>,
     pub heartbeats: Heartbeats,
+    /// Scales Raft's heartbeats and timeouts, for a slow network. It is at least 1.
+    pub raft_multiplier: u32,
     pub retention: Retention,
     /// How often garbage collection runs.
     pub collect_every: Duration,
@@ -128,8 +130,9 @@ impl Server {
             from: member.address.clone(),
             incarnation: incarnation.subscribe(),
             peer_statuses: peer_statuses.clone(),
+            raft_multiplier: config.raft_multiplier,
         };
-        let raft = Raft::new(identity.id, raft::config(), peers, log.clone(), fsm.clone()).await;
+        let raft = Raft::new(identity.id, raft::config(config.raft_multiplier), peers, log.clone(), fsm.clone()).await;
         let (relay, relayed) = mpsc::channel(RELAYED_MAX);
         let server = Server(Arc::new(ServerInner {
             id: identity.id,
@@ -170,6 +173,7 @@ impl Server {
             ended = watch_raft(&self) => ended,
             ended = joining::run(&self) => ended,
             ended = raft::early_election::watch(&self) => ended,
+            ended = raft::slow_disk::watch(&self) => ended,
             ended = maintenance::run(&self) => ended,
         };
         error

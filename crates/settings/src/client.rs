@@ -67,6 +67,8 @@ pub struct Client {
     pub s3_endpoints: Vec<String>,
     pub env_denylist: Vec<String>,
     pub function_denylist: Vec<String>,
+    /// How stale an answer from Consul to a template may be.
+    pub max_stale: Duration,
     pub kill_timeout_max: Duration,
     pub exec_disabled: bool,
     pub gc: Gc,
@@ -79,6 +81,8 @@ pub struct Client {
     isolation: Isolation,
     allowed_drivers: Vec<String>,
     denied_drivers: Vec<String>,
+    allowed_fingerprints: Vec<String>,
+    denied_fingerprints: Vec<String>,
 }
 
 /// A `host_network` block.
@@ -131,6 +135,7 @@ impl Client {
             s3_endpoints: Vec::new(),
             env_denylist: Vec::new(),
             function_denylist: Vec::new(),
+            max_stale: Duration::MAX,
             kill_timeout_max: DEFAULT_KILL_TIMEOUT_MAX,
             exec_disabled: false,
             artifacts: Default::default(),
@@ -147,6 +152,8 @@ impl Client {
             isolation: Isolation::default(),
             allowed_drivers: Vec::new(),
             denied_drivers: Vec::new(),
+            allowed_fingerprints: Vec::new(),
+            denied_fingerprints: Vec::new(),
         }
     }
 
@@ -191,6 +198,12 @@ impl Client {
         is_allowed && !listed(&self.denied_drivers)
     }
 
+    /// Whether `fingerprint.allowlist` names a fingerprint, such as `env_aws`, and `fingerprint.denylist` does not.
+    pub fn asks_for_fingerprint(&self, name: &str) -> bool {
+        let listed = |names: &[String]| names.iter().any(|listed| listed == name);
+        listed(&self.allowed_fingerprints) && !listed(&self.denied_fingerprints)
+    }
+
     pub(crate) fn read(&mut self, section: &mut Section<'_>) {
         section.set("state_dir", &mut self.state_dir);
         section.set("alloc_dir", &mut self.alloc_dir);
@@ -207,9 +220,9 @@ impl Client {
         section.block("template", |template| {
             template.set("function_blacklist", &mut self.function_denylist);
             template.set("function_denylist", &mut self.function_denylist);
-            template.ignore(
-                "block_query_wait consul_retry disable_file_sandbox max_stale nomad_retry vault_retry wait wait_bounds",
-            );
+            template.set("max_stale", &mut self.max_stale);
+            template
+                .ignore("block_query_wait consul_retry disable_file_sandbox nomad_retry vault_retry wait wait_bounds");
         });
         section.block("options", |options| self.read_options(options));
         section.set_nonzero::<Duration, _>("max_kill_timeout", &mut self.kill_timeout_max);
@@ -298,10 +311,13 @@ impl Client {
         options.set("driver.raw_exec.enable", &mut self.raw_exec_enabled);
         let names_raw_exec = |node: &Node| Ok(Vec::<String>::from_node(node)?.iter().any(|driver| driver == RAW_EXEC));
         options.refuse_if("user.checked_drivers", names_raw_exec, "use `denied_host_uids` in the raw_exec plugin");
-        options.ignore(
-            "fingerprint.allowlist fingerprint.whitelist fingerprint.denylist
-             fingerprint.blacklist fingerprint.network.disallow_link_local",
-        );
+        for key in ["fingerprint.allowlist", "fingerprint.whitelist"] {
+            options.set(key, &mut self.allowed_fingerprints);
+        }
+        for key in ["fingerprint.denylist", "fingerprint.blacklist"] {
+            options.set(key, &mut self.denied_fingerprints);
+        }
+        options.ignore("fingerprint.network.disallow_link_local");
         options.ignore_starting_with(&["driver.docker.", "driver.java.", "driver.qemu.", "driver.raw_exec.no_"]);
     }
 

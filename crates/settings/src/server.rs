@@ -8,6 +8,8 @@ use drover_model::plan::{Algorithm, SchedulerConfig};
 use crate::section::Section;
 use crate::value::{FromNode, Secret, error_at, one_of};
 
+const RAFT_MULTIPLIER_MAX: u16 = 10;
+
 /// The settings of an agent that is a server.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Server {
@@ -22,6 +24,8 @@ pub struct Server {
     pub join: Join,
     pub heartbeat_grace: Duration,
     pub min_heartbeat_ttl: Duration,
+    /// Scales Raft's timeouts.
+    pub raft_multiplier: u16,
     pub gc_interval: Duration,
     pub retention: Retention,
     /// The scheduler's configuration for a new cluster. An existing cluster keeps the one that it has stored.
@@ -56,6 +60,7 @@ impl Default for Server {
             join: Join::default(),
             heartbeat_grace: Duration::from_secs(10),
             min_heartbeat_ttl: Duration::from_secs(10),
+            raft_multiplier: 1,
             gc_interval: Duration::from_mins(5),
             retention: Retention {
                 jobs: hours(4),
@@ -79,6 +84,10 @@ impl Server {
         section.block("server_join", |join| self.join.read(join));
         section.set_nonzero::<Duration, _>("heartbeat_grace", &mut self.heartbeat_grace);
         section.set_nonzero::<Duration, _>("min_heartbeat_ttl", &mut self.min_heartbeat_ttl);
+        section.set_with("raft_multiplier", &mut self.raft_multiplier, |node| match u16::from_node(node)? {
+            multiplier @ ..=RAFT_MULTIPLIER_MAX => Ok(multiplier.max(1)),
+            _ => Err(error_at(node, format!("expected a number from 1 to {RAFT_MULTIPLIER_MAX}"))),
+        });
         section.set_nonzero::<Duration, _>("job_gc_interval", &mut self.gc_interval);
         section.set("job_gc_threshold", &mut self.retention.jobs);
         section.set("eval_gc_threshold", &mut self.retention.evals);
@@ -94,7 +103,7 @@ impl Server {
              csi_volume_claim_gc_threshold deploy_query_rate_limit enable_event_broker
              enabled_schedulers event_buffer_size failover_heartbeat_ttl job_default_priority job_max_count
              job_max_priority job_max_source_size job_tracked_versions license_path max_heartbeats_per_second
-             non_voting_server num_schedulers raft_boltdb raft_multiplier raft_protocol
+             non_voting_server num_schedulers raft_boltdb raft_protocol
              raft_snapshot_interval raft_snapshot_threshold raft_trailing_logs redundancy_zone rejoin_after_leave
              root_key_gc_interval root_key_gc_threshold root_key_rotation_threshold start_timeout upgrade_version",
         );

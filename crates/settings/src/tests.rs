@@ -237,3 +237,20 @@ fn docker_grants_only_what_its_settings_say() {
     let text = plugin("allow_caps = [\"net_row\"]\n endpoint = \"tcp://127.0.0.1:2375\"\n allow_priviliged = true");
     refused(&request(true, &[&text]), &["`net_raw`", "Unix socket", "`allow_privileged`"]);
 }
+
+#[test]
+fn raft_timing_claims_and_cloud_fingerprints_are_read() {
+    assert_eq!(dev("server { raft_multiplier = 0 }").server.unwrap().raft_multiplier, 1);
+    assert_eq!(dev("server { raft_multiplier = 5 }").server.unwrap().raft_multiplier, 5);
+    refused(&request(true, &["server { raft_multiplier = 11 }"]), &["from 1 to 10"]);
+
+    let claims = |value: &str| format!("vault {{\n default_identity {{\n extra_claims {{ a = {value:?} }}\n}}\n}}");
+    assert_eq!(dev(&claims("${job.id}:${node.id}")).vault.extra_claims["a"], "${job.id}:${node.id}");
+    refused(&request(true, &[&claims("${job.idd}")]), &["`job.idd`", "`job.id`"]);
+
+    assert!(!dev("").client.unwrap().asks_for_fingerprint("env_aws"));
+    let lists =
+        r#"client { options = { "fingerprint.allowlist" = "env_aws,env_gce", "fingerprint.denylist" = "env_gce" } }"#;
+    let client = dev(lists).client.unwrap();
+    assert!(client.asks_for_fingerprint("env_aws") && !client.asks_for_fingerprint("env_gce"));
+}

@@ -1,12 +1,14 @@
 //! The `vault` block.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use drover_hcl::Node;
+use drover_hcl::{Attribute, Node};
+use drover_model::claims::{CLAIM_NAMES, fill_claim};
 
 use crate::section::Section;
-use crate::value::FromNode;
+use crate::value::{FromNode, Result, error_at};
 
 /// How to reach Vault, and the identity that tasks log in with by default.
 #[derive(Debug, Clone, PartialEq)]
@@ -25,6 +27,7 @@ pub struct Vault {
     pub skip_verify: bool,
     pub audience: Vec<String>,
     pub identity_ttl: Duration,
+    pub extra_claims: BTreeMap<String, String>,
 }
 
 impl Default for Vault {
@@ -43,6 +46,7 @@ impl Default for Vault {
             skip_verify: false,
             audience: vec!["vault.io".into()],
             identity_ttl: Duration::from_secs(60 * 60),
+            extra_claims: BTreeMap::new(),
         }
     }
 }
@@ -65,8 +69,23 @@ impl Vault {
         vault.block("default_identity", |identity| {
             identity.set("aud", &mut self.audience);
             identity.set_nonzero::<Duration, _>("ttl", &mut self.identity_ttl);
-            identity.ignore("env extra_claims file");
+            for block in identity.blocks("extra_claims", 0) {
+                for Attribute { name, value } in &block.body.attributes {
+                    match claim(value) {
+                        Ok(value) => drop(self.extra_claims.insert(name.text.clone(), value)),
+                        Err(error) => identity.fail(error),
+                    }
+                }
+            }
+            identity.ignore("env file");
         });
         vault.ignore("allow_unauthenticated task_token_ttl token");
     }
+}
+
+fn claim(node: &Node) -> Result<String> {
+    let written = node.text()?.plain();
+    let unknown = |name| error_at(node, format!("a claim cannot use `{name}`")).suggest(name, CLAIM_NAMES);
+    fill_claim(&written, &[""; CLAIM_NAMES.len()]).map_err(unknown)?;
+    Ok(written)
 }

@@ -4,8 +4,10 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-/// Holds the cgroups of all supervisors on a machine.
-const SLICE: &str = "drover.slice";
+/// Holds the cgroups of all supervisors on a machine, and those of tasks' containers.
+pub const SLICE: &str = "drover.slice";
+/// Starts the name of a supervisor's parent cgroup.
+const PARENT_PREFIX: &str = "keeper-";
 /// Stands for v2 where v1 names a controller.
 pub(crate) const UNIFIED: &str = "";
 /// How many levels of cgroups that a task made for itself are followed.
@@ -48,7 +50,7 @@ impl ParentCgroup {
             // The kernel refuses to remove a cgroup that still holds a process.
             remove_tree(&abandoned);
         }
-        let dir = slice.join(format!("keeper-{:016x}", fastrand::u64(..)));
+        let dir = slice.join(format!("{PARENT_PREFIX}{:016x}", fastrand::u64(..)));
         fs::create_dir(&dir)?;
         let lock = File::open(&dir)?;
         lock.lock()?;
@@ -62,9 +64,10 @@ impl Drop for ParentCgroup {
     }
 }
 
-/// Whether no living supervisor has this for its parent cgroup.
+/// Whether this is the parent cgroup of a supervisor that has died.
 fn is_abandoned(parent: &Path) -> bool {
-    File::open(parent).is_ok_and(|dir| dir.try_lock().is_ok())
+    let is_supervisors = parent.file_name().is_some_and(|name| name.to_string_lossy().starts_with(PARENT_PREFIX));
+    is_supervisors && File::open(parent).is_ok_and(|dir| dir.try_lock().is_ok())
 }
 
 /// Where cgroups might be made, best first. The top of a hierarchy comes before the supervisor's own cgroup, because a
@@ -103,7 +106,7 @@ pub(crate) fn write(path: &Path, text: &str) -> io::Result<()> {
     File::options().write(true).open(path)?.write_all(text.as_bytes())
 }
 
-fn subdirs(dir: &Path) -> impl Iterator<Item = PathBuf> {
+pub(crate) fn subdirs(dir: &Path) -> impl Iterator<Item = PathBuf> {
     let entries = fs::read_dir(dir).into_iter().flatten().flatten();
     entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path())
 }

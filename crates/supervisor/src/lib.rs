@@ -13,7 +13,7 @@
 //! | `deadline` | Stopping tasks while the agent is away |
 //! | `spawn`, `setup` | Forking a task's main process, and giving it the task's user, cgroups and network |
 //! | `sandbox` | A task's own root, namespaces and capabilities |
-//! | `tracker`, `limits`, `cgroup` | Which processes belong to a task, and how much they may use |
+//! | `tracker`, `limits`, `shares`, `cgroup` | Which processes belong to a task, and how much they may use |
 //! | `output`, `logs` | From a task's FIFOs to its rotated log files |
 //! | `process` | Telling a process from a later one with its number, and reading its exit status |
 //! | `reaper`, `exit_file` | The supervisor's parent, which saves exit statuses if the supervisor dies |
@@ -34,11 +34,13 @@ mod run;
 mod sandbox;
 mod server;
 mod setup;
+mod shares;
 mod spawn;
 mod tasks;
 mod tracker;
 mod wire;
 
+pub use cgroup::SLICE;
 pub use client::{ConnectionState, Supervisor};
 pub use deadline::{Deadline, StopCommands, uptime};
 pub use journal::{Journal, JournalError};
@@ -49,5 +51,6 @@ pub use run::{Command, Ended, Exit, Launch, Logs, Run, Started, User};
 pub use sandbox::{Bind, Sandbox};
 pub use server::{Orphans, main};
 pub use setup::ProcessSetup;
+pub use shares::protect_reserved_memory;
 pub use tracker::ProcessTracker;
 pub use wire::Program;

@@ -7,21 +7,20 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::cgroup::{self, ParentCgroup};
+use crate::shares::{ParentSums, SHARES_MAX, SHARES_MIN, WEIGHT_MAX};
 use crate::tracker::ProcessTracker;
 
 const CONTROLLERS: [&str; 2] = ["memory", "cpu"];
-/// The range of v1's `cpu.shares`.
-const SHARES_MIN: u64 = 2;
-const SHARES_MAX: u64 = 262_144;
-/// The top of v2's `cpu.weight`, which starts at 1.
-const WEIGHT_MAX: u64 = 10_000;
 
 /// How much of its machine a task may use.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Limits {
     /// The task's share of the CPUs when they are all busy. With `None`, it is weighed as the supervisor is.
     pub cpu_mhz: Option<u64>,
-    /// A task that uses more than this is killed.
+    /// Whether the task goes without that share where it cannot be set, or would take one more cgroup, as on v1.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_cpu_optional: bool,
+    /// A task that uses more than this is killed, unless it is [`Self::NO_MEMORY_LIMIT`].
     pub memory_bytes: u64,
     /// What the task keeps when memory is short, if that is less than its limit.
     pub reserved_bytes: u64,
@@ -35,8 +34,10 @@ pub struct LimitCgroups(pub(crate) Vec<PathBuf>);
 type Setting = (&'static str, u64, bool);
 
 impl Limits {
+    pub const NO_MEMORY_LIMIT: u64 = u64::MAX;
+
     fn settings(self, controller: &str, unified: bool) -> Vec<Setting> {
-        let Self { cpu_mhz, memory_bytes: max, reserved_bytes: reserved } = self;
+        let Self { cpu_mhz, memory_bytes: max, reserved_bytes: reserved, .. } = self;
         let shares = cpu_mhz.unwrap_or_default().clamp(SHARES_MIN, SHARES_MAX);
         // The scale of container runtimes, so that containers and other tasks weigh alike.
         let weight = 1 + (shares - SHARES_MIN) * (WEIGHT_MAX - 1) / (SHARES_MAX - SHARES_MIN);
@@ -57,11 +58,13 @@ impl Limits {
         }
     }
 
-    fn apply(self, dir: &Path, controller: &str, unified: bool) -> io::Result<()> {
+    fn apply(self, dir: &Path, controller: &str, unified: bool, sums: &mut ParentSums) -> io::Result<()> {
         for (file, value, is_optional) in self.settings(controller, unified) {
             let written = cgroup::write(&dir.join(file), &value.to_string());
-            if !is_optional {
-                written?;
+            match written {
+                Ok(()) => sums.add(dir, file, value),
+                Err(error) if !is_optional => return Err(error),
+                Err(_) => {}
             }
         }
         Ok(())
@@ -106,6 +109,7 @@ pub(crate) enum LimitError {
 pub(crate) struct Limiter {
     /// The parent cgroup of each controller that is on v1. They are made when the first task needs them.
     parents: Option<[Option<ParentCgroup>; CONTROLLERS.len()]>,
+    sums: ParentSums,
 }
 
 impl Limiter {
@@ -116,25 +120,42 @@ impl Limiter {
         limits: Limits,
         limit_cgroups: &mut LimitCgroups,
     ) -> Result<(), LimitError> {
-        let tracker_dir = tracker.cgroup().ok_or(LimitError::NoCgroups)?;
+        let has_memory_limit = limits.memory_bytes != Limits::NO_MEMORY_LIMIT;
+        let Some(tracker_dir) = tracker.cgroup() else {
+            return if has_memory_limit || !limits.is_cpu_optional { Err(LimitError::NoCgroups) } else { Ok(()) };
+        };
         let parents =
             self.parents.get_or_insert_with(|| CONTROLLERS.map(|controller| ParentCgroup::create(&[controller])));
         for (controller, parent) in CONTROLLERS.into_iter().zip(parents) {
-            if controller == "cpu" && limits.cpu_mhz.is_none() {
+            let is_optional = controller == "cpu" && limits.is_cpu_optional;
+            let is_set = if controller == "cpu" { limits.cpu_mhz.is_some() } else { has_memory_limit };
+            if !is_set || (is_optional && parent.is_some()) {
                 continue;
             }
             let limited = match (parent, unified(tracker)) {
                 (Some(parent), _) => {
                     let dir = parent.dir.join(tracker_dir.file_name().unwrap_or_default());
                     limit_cgroups.0.push(dir.clone());
-                    fs::create_dir_all(&dir).and_then(|()| limits.apply(&dir, controller, false))
+                    fs::create_dir_all(&dir).and_then(|()| limits.apply(&dir, controller, false, &mut self.sums))
                 }
-                (None, Some(dir)) => enable(dir, controller).and_then(|()| limits.apply(dir, controller, true)),
+                (None, Some(dir)) => {
+                    enable(dir, controller).and_then(|()| limits.apply(dir, controller, true, &mut self.sums))
+                }
                 (None, None) => Err(io::ErrorKind::Unsupported.into()),
             };
-            limited.map_err(|cause| LimitError::Controller { controller, cause })?;
+            if let (Err(cause), false) = (limited, is_optional) {
+                self.sums.remove(tracker_dir);
+                return Err(LimitError::Controller { controller, cause });
+            }
         }
         Ok(())
+    }
+
+    /// Gives back the shares of a task whose cgroups are being removed.
+    pub(crate) fn release(&mut self, tracker: &ProcessTracker) {
+        if let Some(dir) = tracker.cgroup() {
+            self.sums.remove(dir);
+        }
     }
 }
 
@@ -166,8 +187,10 @@ mod tests {
 
         let tracker = ProcessTracker::CgroupV2(task.clone());
         let mut limit_cgroups = LimitCgroups::default();
-        let limits = Limits { cpu_mhz: Some(1024), memory_bytes: 2000, reserved_bytes: 1000 };
-        Limiter { parents: Some([None, None]) }.limit(&tracker, limits, &mut limit_cgroups).unwrap();
+        let limits = Limits { cpu_mhz: Some(1024), is_cpu_optional: false, memory_bytes: 2000, reserved_bytes: 1000 };
+        Limiter { parents: Some([None, None]), ..Limiter::default() }
+            .limit(&tracker, limits, &mut limit_cgroups)
+            .unwrap();
         let files = ["cgroup.subtree_control", "task/cpu.weight", "task/memory.max", "task/memory.low"];
         assert_eq!(
             files.map(|file| fs::read_to_string(top.path().join(file)).unwrap()),

@@ -33,6 +33,7 @@ impl Stores {
             (r#"Consul key "doc""#, json!([pair("doc", br#"{"a": {"b": 1}}"#)])),
             (r#"Consul key "binary""#, json!([pair("binary", b"\xff\x00")])),
             (r#"Consul folder "app""#, json!(tree)),
+            (r#"Consul folder "app/""#, json!(tree)),
             (
                 r#"Consul service "web""#,
                 json!([web("c", "passing", "x"), web("b", "critical", "x"), web("a", "passing", "y")]),
@@ -246,6 +247,17 @@ fn inputs_have_the_shapes_that_files_expect() {
         ("{{with secret `kv/db`}}{{index .Data.data `user-name`}} {{.LeaseDuration}}{{end}}", "ann 60"),
     ]);
     assert_eq!(render("{{key `binary`}}"), Ok(Rendering::Text(b"\xff\x00".into())));
+}
+
+#[test]
+fn corners_are_rendered_as_consul_template_renders_them() {
+    check(&[
+        ("{{keyOrDefault `` `d`}} {{keyExists ``}} {{service ``}} {{tree ``}} {{ls ``}}", "d false [] [] []"),
+        ("{{range service `web|any`}}{{.Checks.AggregatedStatus}} {{end}}", "passing critical passing "),
+        ("{{toTitle `it's o'Neil a.b c-d`}}, {{sprig_title `it's`}}", "It's O'Neil A.b C-D, It'S"),
+        ("{{printf `%s` 5}}", "line 1, column 3: `printf`: `%s` cannot print a number"),
+        ("{{printf `%s` (secret `kv/db`).Data.data.n}}", "48000000"),
+    ]);
 }
 
 #[test]

@@ -38,7 +38,7 @@ pub struct VaultConfig {
 
 #[derive(Debug, thiserror::Error)]
 pub enum VaultConfigError {
-    #[error("Vault's address is not http://host:port or https://host:port")]
+    #[error("Vault's address is not http://host:port or https://host:port, with or without a path")]
     Address,
     #[error("Vault's TLS: {0}")]
     Tls(#[from] ClientTlsError),
@@ -86,6 +86,8 @@ pub struct Vault {
 struct Origin {
     is_https: bool,
     authority: String,
+    /// The path that comes before `/v1/`, as under a proxy. It is empty, or starts with a slash.
+    prefix: String,
 }
 
 impl Origin {
@@ -94,20 +96,27 @@ impl Origin {
         let scheme = url.scheme_str().filter(|scheme| matches!(*scheme, "http" | "https"))?;
         let (host, port) = host_and_port(&url).ok()?;
         let authority = format!("{}:{port}", url.host()?);
-        is_server_name(config.server_name.as_deref().unwrap_or(host))
-            .then_some(Self { is_https: scheme == "https", authority })
+        // A standby's redirect is to a whole URL of the API.
+        let prefix = url.path().split("/v1/").next().unwrap_or_default().trim_end_matches('/').to_owned();
+        is_server_name(config.server_name.as_deref().unwrap_or(host)).then_some(Self {
+            is_https: scheme == "https",
+            authority,
+            prefix,
+        })
     }
 
     fn url(&self, path: &str) -> String {
         let scheme = if self.is_https { "https" } else { "http" };
-        format!("{scheme}://{}/v1/{}", self.authority, utf8_percent_encode(path, ESCAPED_IN_PATH))
+        format!("{scheme}://{}{}/v1/{}", self.authority, self.prefix, utf8_percent_encode(path, ESCAPED_IN_PATH))
     }
 }
 
 impl Vault {
     /// Reads the TLS files, and contacts nothing.
     pub fn new(config: VaultConfig) -> Result<Self, VaultConfigError> {
-        let origin = Origin::parse(&config.address, &config).ok_or(VaultConfigError::Address)?;
+        let has_user_or_query = config.address.contains(['@', '?']);
+        let origin =
+            Origin::parse(&config.address, &config).filter(|_| !has_user_or_query).ok_or(VaultConfigError::Address)?;
         let http = Client::new(Options {
             tls: config.tls.clone(),
             server_name: config.server_name.clone(),
@@ -227,6 +236,7 @@ mod tests {
         };
         assert_eq!(active("http://a.test", "https://b.test/v1/x").unwrap(), "https://b.test:443/v1/a%20b?c=d");
         assert_eq!(active("http://a.test", "http://[::1]:8200/").unwrap(), "http://[::1]:8200/v1/a%20b?c=d");
+        assert_eq!(active("http://a.test", "http://b.test/p/v1/x").unwrap(), "http://b.test:80/p/v1/a%20b?c=d");
         assert_eq!(active("https://a.test", "http://b.test/v1/x"), None);
     }
 }

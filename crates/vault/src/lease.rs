@@ -30,6 +30,8 @@ impl Session {
         } else if let Some(token) = secret.token().filter(|_| !secret.token_duration().is_zero()) {
             let left = secret.token_duration().saturating_sub(age.unwrap_or_default());
             self.with_token(token).keep_token_renewed(left, secret.is_token_renewable()).await;
+        } else if secret.secret_id_ttl().is_some() {
+            sleep(secret.reread_after(now).saturating_sub(age.unwrap_or_default())).await;
         } else {
             sleep(secret.reread_after(now)).await;
         }

@@ -43,6 +43,7 @@ impl SecretRead {
 
 impl Session {
     /// Reads a secret. With `data` it writes that, as for an engine that issues certificates, and gives the response.
+    /// An entry with an empty name is not sent, so that a write can have no data.
     pub async fn read(&self, path: &str, data: &[(String, String)]) -> SecretRead {
         let mount = match self.mount(path).await {
             Ok(mount) => mount,
@@ -53,7 +54,8 @@ impl Session {
         if data.is_empty() {
             return SecretRead::new(self.get(path).await, !matches!(mount, Mount::Other));
         }
-        let data: Map<_, _> = data.iter().map(|(name, value)| (name.clone(), json!(value))).collect();
+        let named = data.iter().filter(|(name, _)| !name.is_empty());
+        let data: Map<_, _> = named.map(|(name, value)| (name.clone(), json!(value))).collect();
         let body = if kv_v2_path.is_some() { json!({ "data": data }) } else { data.into() };
         SecretRead::new(self.put(path, &body).await, false)
     }

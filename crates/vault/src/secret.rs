@@ -10,6 +10,7 @@ use crate::lease::grace_period;
 /// For a secret with no lease and no `ttl` item.
 const REREAD_EVERY: Duration = Duration::from_secs(5 * 60);
 const REREAD_MIN: Duration = Duration::from_secs(1);
+const NEVER: Duration = Duration::from_secs(u32::MAX as u64);
 const NANOS_PER_SECOND: i64 = 1_000_000_000;
 
 /// A view of the body of a response. It stays JSON, since templates may read any part of it.
@@ -24,7 +25,7 @@ impl<'a> Secret<'a> {
 
     /// Whether reading it again would give another.
     pub fn is_dynamic(self) -> bool {
-        self.is_leased() || self.certificate_expiry().is_some()
+        self.is_leased() || self.certificate_expiry().is_some() || self.secret_id_ttl().is_some()
     }
 
     /// How long a process may go on with a secret that has just been replaced: half of what is left of it then.
@@ -34,6 +35,8 @@ impl<'a> Secret<'a> {
             Some(grace_period(self.lease_duration().max(self.token_duration())))
         } else if let Some(expiry) = self.certificate_expiry() {
             Some(Timestamp(expiry.saturating_mul(NANOS_PER_SECOND)).since(now) / 2)
+        } else if let Some(ttl) = self.secret_id_ttl() {
+            (!ttl.is_zero()).then(|| grace_period(ttl))
         } else {
             // A rotated password has stopped working already.
             self.is_rotated().then_some(Duration::ZERO)
@@ -44,6 +47,8 @@ impl<'a> Secret<'a> {
     pub fn reread_after(self, now: Timestamp) -> Duration {
         let interval = if let Some(expiry) = self.certificate_expiry() {
             seconds(&expiry.saturating_sub(now.0 / NANOS_PER_SECOND).into()) * 7 / 8
+        } else if let Some(ttl) = self.secret_id_ttl() {
+            if ttl.is_zero() { NEVER } else { ttl * 7 / 8 }
         } else if self.is_rotated() {
             seconds(&self.0["data"]["ttl"]) + REREAD_MIN
         } else if self.lease_duration().is_zero() {
@@ -84,6 +89,14 @@ impl<'a> Secret<'a> {
         data["expiration"].as_i64().filter(|_| data["certificate"].is_string())
     }
 
+    /// The life of an AppRole's secret id, which is zero for one that never expires. One that somebody has saved in a
+    /// KV store is told apart by that store's `lease_duration`.
+    pub(crate) fn secret_id_ttl(self) -> Option<Duration> {
+        let data = &self.0["data"];
+        let is_issued = data["secret_id"].is_string() && data["secret_id_ttl"].is_number();
+        (is_issued && self.lease_duration().is_zero()).then(|| seconds(&data["secret_id_ttl"]))
+    }
+
     /// Whether it is the password of a static role, which Vault changes on a schedule.
     fn is_rotated(self) -> bool {
         let data = &self.0["data"];
@@ -111,6 +124,9 @@ mod tests {
             (json!({"data": {"certificate": "", "expiration": 180}}), 70),
             (json!({"data": {"certificate": "", "expiration": 1}}), 1),
             (json!({"data": {"rotation_period": 60, "ttl": 9}}), 10),
+            (json!({"data": {"secret_id": "", "secret_id_ttl": 86400}}), 75600),
+            (json!({"data": {"secret_id": "", "secret_id_ttl": 0}}), NEVER.as_secs()),
+            (json!({"data": {"secret_id": "", "secret_id_ttl": 8}, "lease_duration": 3600}), 300),
         ] {
             assert_eq!(Secret(&body).reread_after(Timestamp(100 * NANOS_PER_SECOND)).as_secs(), expected, "{body}");
         }

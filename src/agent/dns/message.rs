@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use drover_model::DEFAULT_NAMESPACE;
 use drover_model::alloc::service::Endpoint;
-use simple_dns::rdata::{OPT, RData, SRV};
+use simple_dns::rdata::{OPT, RData, SOA, SRV};
 use simple_dns::{CLASS, Name, OPCODE, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, TYPE};
 
 /// What any client takes over UDP, and what any network carries in one piece.
@@ -43,9 +43,16 @@ pub(super) struct Query<'a> {
 }
 
 fn subject(name: &str) -> Subject {
-    let service = |tag: &[&str], name: &str, namespace: &str| Subject::Service {
-        name: ServiceName { namespace: namespace.into(), name: name.into() },
-        tag: (!tag.is_empty()).then(|| tag.join(".")),
+    let service = |before: &[&str], last: &str, namespace: &str| {
+        let (name, tag) = match (before, last.strip_prefix('_')) {
+            // RFC 2782's `_NAME._PROTOCOL`. As in Consul, any other protocol than these two is a tag.
+            ([name], Some(protocol)) if let Some(name) = name.strip_prefix('_') => {
+                (name, (!matches!(protocol, "tcp" | "udp")).then(|| protocol.to_owned()))
+            }
+            ([], Some(_)) => return Subject::Empty,
+            _ => (last, (!before.is_empty()).then(|| before.join("."))),
+        };
+        Subject::Service { name: ServiceName { namespace: namespace.into(), name: name.into() }, tag }
     };
     let name = name.to_ascii_lowercase();
     match &name.split('.').collect::<Vec<_>>()[..] {
@@ -93,6 +100,9 @@ impl<'a> Query<'a> {
                 let tagged = found.iter().filter(|it| tag.as_ref().is_none_or(|tag| has(it, tag)));
                 self.add(&mut reply, tagged.map(|it| (&*it.address, it.port)).collect(), permit);
             }
+        }
+        if reply.answers.is_empty() && matches!(reply.rcode(), RCODE::NoError | RCODE::NameError) {
+            reply.name_servers.push(start_of_authority());
         }
         loop {
             let bytes = reply.build_bytes_vec_compressed().ok()?;
@@ -145,6 +155,14 @@ impl<'a> Query<'a> {
                 .extend(in_turn(records.filter(|record| record.match_qtype(question.qtype)).collect(), permit));
         }
     }
+}
+
+/// A resolver takes from this record for how long it may remember that a name or a record does not exist.
+fn start_of_authority() -> ResourceRecord<'static> {
+    let zone = Name::new_unchecked("drover");
+    let rname = Name::new_unchecked("hostmaster.drover");
+    let soa = SOA { mname: zone.clone(), rname, serial: 1, refresh: 3600, retry: 600, expire: 86400, minimum: TTL };
+    ResourceRecord::new(zone, CLASS::IN, TTL, RData::SOA(soa))
 }
 
 fn in_turn<T>(mut items: Vec<T>, permit: usize) -> Vec<T> {

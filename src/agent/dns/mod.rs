@@ -1,6 +1,7 @@
 //! Answers DNS queries for healthy services, over UDP and TCP.
 
 mod message;
+mod udp;
 
 use std::collections::HashMap;
 use std::io;
@@ -14,12 +15,13 @@ use drover_model::alloc::service::Endpoint;
 use drover_model::job::Glob;
 use drover_network::Networks;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpStream, UdpSocket};
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OnceCell, Semaphore};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Tasks;
 use message::{Query, ServiceName};
+use udp::ReplySocket;
 
 /// How many queries are worked on at once over each of UDP and TCP. More wait in the kernel's queue.
 const QUERIES_MAX: usize = 256;
@@ -60,7 +62,7 @@ struct Resolver {
 }
 
 pub(super) async fn serve(address: SocketAddr, access: Access, backend: Backend, tasks: &mut Tasks) -> Result<()> {
-    let bound = tokio::try_join!(UdpSocket::bind(address), TcpListener::bind(address));
+    let bound = tokio::try_join!(ReplySocket::bind(address), TcpListener::bind(address));
     let (udp, tcp) = bound.with_context(|| format!("cannot listen for DNS at {address} (`dns.port` chooses where)"))?;
     let resolver = Arc::new(Resolver { access, backend, remembered: Mutex::default() });
     let (udp, own) = (Arc::new(udp), resolver.clone());
@@ -68,9 +70,9 @@ pub(super) async fn serve(address: SocketAddr, access: Access, backend: Backend,
         let (udp, resolver) = (udp.clone(), own.clone());
         async move {
             let mut query = vec![0; message::UDP_BYTES_MAX];
-            let (length, from) = udp.recv_from(&mut query).await?;
+            let (length, route) = udp.receive(&mut query).await?;
             Ok(async move {
-                udp.send_to(&resolver.answer(&query[..length], from.ip(), true).await?, from).await.ok().map(drop)
+                udp.reply(&resolver.answer(&query[..length], route.peer.ip(), true).await?, &route).await.ok().map(drop)
             })
         }
     }));

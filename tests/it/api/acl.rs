@@ -111,7 +111,7 @@ fn every_endpoint_refuses_no_token_the_wrong_namespace_and_a_readers_writes() {
     ];
     reading.extend(endpoints().filter(|endpoint| of_work.iter().any(|start| endpoint.starts_with(start))));
     reading.extend(["GET /v1/client/allocation/{alloc}/checks", "GET /v1/client/allocation/{alloc}/stats"]);
-    reading.extend(["GET /v1/usage", "PUT /v1/search/fuzzy"]);
+    reading.extend(["GET /v1/client/allocation/{alloc}/ports", "GET /v1/usage", "PUT /v1/search/fuzzy"]);
     reading.extend(["GET /v1/scaling/policies", "GET /v1/scaling/policy/{policy}"]);
     reading.remove("GET /v1/job/{job}/action");
     reading.remove("GET /v1/volume/host/{id}/export");

@@ -7,11 +7,11 @@ use serde_json::json;
 
 use crate::support::artifacts::{FileServer, artifact, task_failure, task_output};
 use crate::support::daemon::Daemon;
-use crate::support::http::try_request;
-use crate::support::jobs::await_alloc;
+use crate::support::http::{serve_canned, try_request};
+use crate::support::jobs::{await_alloc, run_batch_in};
 use crate::support::jobspec::{NO_RETRIES, job, task};
 use crate::support::secrets::{PLANTED, assert_no_leak};
-use crate::support::{Cluster, fresh_ip, until, until_some};
+use crate::support::{Cluster, fresh_ip, single_with_shop, until, until_some};
 
 /// The planted secret, as `${secret.s.word}`.
 fn plant(cluster: &Cluster) -> String {
@@ -191,4 +191,17 @@ fn objects_and_directories_come_from_s3_with_the_jobs_keys() {
     let blocks = [secret, artifact(&source("a b+c.txt"), keys), artifact(&source("site"), keys)];
     assert_eq!(task_output(&cluster, "cd local; cat 'a b+c.txt' 'x&y' deep/z", &blocks), "one\ntwo\nthree\n");
     assert_no_leak(&cluster);
+}
+
+#[test]
+fn the_agents_netrc_serves_only_a_trusted_job() {
+    let address = serve_canned(|request| {
+        let is_known = request.contains("Authorization: Basic bWU6d29yZA==");
+        ("200 OK".into(), if is_known { "member" } else { "guest" }.into())
+    });
+    let cluster = single_with_shop("", "", &[]);
+    cluster.write("solo/.netrc", "machine 127.0.0.1 login me password word\n");
+    let fetch = task("t", "cat local/who", &artifact(&format!("http://{address}/who"), ""));
+    assert_eq!(run_batch_in(&cluster, "default", &[&fetch]).0, "member");
+    assert_eq!(run_batch_in(&cluster, "shop", &[&fetch]).0, "guest");
 }

@@ -1,8 +1,13 @@
 //! Groups with networks of their own. The agents run in a namespace that stands for their machine.
 
 use std::fs;
+use std::net::UdpSocket;
+use std::os::fd::AsFd;
+use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
+use std::time::Duration;
 
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use serde_json::Value;
 
 use crate::support::docker::DockerNode;
@@ -82,6 +87,19 @@ impl Machine {
 
     fn inside(&self, alloc: &str, task: &str, script: &str) -> String {
         self.cli(0, &["alloc", "exec", "-task", task, alloc, "sh", "-c", script]).stdout
+    }
+
+    /// A UDP socket on the neighbour, which sends to this port of the machine.
+    fn udp_sender(&self, port: u16) -> UdpSocket {
+        let namespace = fs::File::open(format!("/run/netns/{}", self.names[1])).unwrap();
+        let bind = move || {
+            move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network)).unwrap();
+            UdpSocket::bind((NEIGHBOUR, 0)).unwrap()
+        };
+        let socket = std::thread::spawn(bind).join().unwrap();
+        socket.connect((MACHINE, port)).unwrap();
+        socket.set_read_timeout(Some(Duration::from_millis(100))).unwrap();
+        socket
     }
 
     /// The machine's links and firewall rules, and what is mounted for its agents.
@@ -346,4 +364,158 @@ fn a_container_reaches_an_exec_sidecar_over_localhost_and_shares_a_volume_with_i
     machine.stop(0);
     until("no container is left", || node.containers().is_empty());
     assert_eq!(machine.leftovers(), before);
+}
+
+/// Answers each datagram to `port` with `word`.
+fn udp_echo(port: u16, word: &str) -> String {
+    let answer = format!("s.sendto(b\"{word}\", s.recvfrom(9)[1])");
+    format!("exec python3 -c 'import socket\ns = socket.socket(2, 2)\ns.bind((\"\", {port}))\nwhile 1: {answer}'")
+}
+
+#[track_caller]
+fn await_echo(sender: &UdpSocket, word: &str) {
+    until(&format!("the answer {word:?}"), || {
+        let mut answer = [0; 9];
+        let length = sender.send(b"?").and_then(|_| sender.recv(&mut answer));
+        length.is_ok_and(|length| &answer[..length] == word.as_bytes())
+    });
+}
+
+#[test]
+#[ignore = "needs root, iptables and Python"]
+fn a_steady_udp_sender_follows_a_port_from_one_holder_to_the_next() {
+    let mut machine = Machine::new();
+    // Connection tracking stays on between the groups, as on any machine with a firewall.
+    machine.sh(0, "iptables -t nat -A OUTPUT -p tcp --dport 1 -j DNAT --to-destination 127.0.0.1").ok();
+    machine.start("solo", "lan", "");
+    let sender = machine.udp_sender(8080);
+    sender.send(b"?").unwrap();
+    let pace = "update { min_healthy_time = \"0s\" }";
+    for word in ["first", "second"] {
+        machine.run(0, &[pace, &network("bridge", 8080, ""), &task("t", &udp_echo(80, word), "")]);
+        await_echo(&sender, word);
+    }
+    machine.run(0, &[pace, &network("host", 8080, "").replace("to = 80", ""), &task("t", &udp_echo(8080, "host"), "")]);
+    await_echo(&sender, "host");
+    machine.stop(0);
+}
+
+#[test]
+#[ignore = "needs root, iptables, busybox and Python"]
+fn firewall_rules_come_back_after_a_flush_whichever_agent_or_release_added_them() {
+    let mut machine = Machine::new();
+    let before = machine.leftovers();
+    machine.start("solo", "lan", "");
+    let tasks = [task("tcp", &serve("yes"), ""), task("udp", &udp_echo(80, "yes"), "")].concat();
+    let alloc = machine.run(0, &[&network("bridge", 8080, ""), &tasks]);
+    let await_service =
+        |machine: &Machine| until("it is served", || machine.sh(1, &ask(MACHINE, 8080)).stdout == "yes\n");
+    await_service(&machine);
+    let rules = machine.leftovers();
+    for table in ["nat", "filter", "mangle"] {
+        machine.sh(0, &format!("iptables -t {table} -F")).ok();
+        until(&format!("{table} is repaired"), || machine.leftovers() == rules);
+    }
+
+    for is_of_last_release in [false, true] {
+        machine.cluster.agent("solo").kill();
+        if is_of_last_release {
+            let file = format!("solo/data/client/networks/{alloc}/record.json");
+            let mut record: Value = serde_json::from_str(&machine.cluster.read(&file)).unwrap();
+            record[1].as_object_mut().unwrap().remove("published").unwrap();
+            machine.cluster.write(&file, &record.to_string());
+        }
+        machine.sh(0, "iptables -F; iptables -t nat -F").ok();
+        let sender = machine.udp_sender(8080);
+        sender.send(b"?").unwrap();
+        machine.cluster.agent("solo").start();
+        await_service(&machine);
+        await_echo(&sender, "yes");
+        // The last release had no rules in `mangle`, and its groups get none.
+        assert_eq!(machine.leftovers() == rules, !is_of_last_release);
+    }
+    machine.stop(0);
+    assert_eq!(machine.leftovers(), before);
+}
+
+#[test]
+#[ignore = "needs root, iptables and busybox"]
+fn why_and_doctor_say_why_a_published_port_does_not_answer() {
+    let mut machine = Machine::new();
+    machine.start("solo", "lan", "");
+    let await_why = |code, words: &str| {
+        until(words, || {
+            let why = machine.cli(0, &["why", "j"]);
+            why.code == code && why.stdout.contains(words)
+        });
+    };
+    let run = |script: &str| {
+        machine.run(0, &["update { min_healthy_time = \"0s\" }", &network("bridge", 8080, ""), &task("t", script, "")])
+    };
+    run("exec sleep 8341");
+    await_why(2, "port \"web\" (192.0.2.1:8080) does not answer: nothing listens on port 80");
+    assert!(machine.cli(0, &["doctor"]).stdout.contains("nothing listens on port 80"));
+    let json: Value = serde_json::from_str(&machine.cli(0, &["why", "-json", "j"]).stdout).unwrap();
+    assert_eq!(json["silent_ports"][0]["Fault"], "NotListening");
+    run("exec busybox httpd -f -p 127.0.0.1:80");
+    await_why(2, "only at localhost");
+    run(&serve("yes"));
+    await_why(0, "is running");
+    assert!(machine.cli(0, &["doctor"]).stdout.contains("1 published port answers"));
+
+    machine.sh(0, "iptables -A OUTPUT -d 172.26.64.0/20 -p tcp -j REJECT").ok();
+    await_why(2, "the node's firewall lets no connection through");
+    machine.cli(0, &["doctor"]).assert_exit(2, &["the node's firewall lets no connection through"]);
+    machine.stop(0);
+}
+
+#[test]
+#[ignore = "needs root, iptables and the CNI plugins"]
+fn a_cni_plugins_version_and_resolver_settings_are_used() {
+    let mut machine = Machine::new();
+    let plugins = r#"{"cniVersion": "0.4.0", "name": "lab", "type": "ptp",
+        "ipam": {"type": "host-local", "subnet": "10.77.0.0/24", "dataDir": "@DIR@/leases"},
+        "dns": {"nameservers": ["10.77.0.53"], "search": ["lab.test"], "options": ["ndots:2"]}}"#;
+    machine.cluster.write("lab.conf", plugins);
+    let own = machine.cluster.path("plugins");
+    fs::create_dir(&own).unwrap();
+    fs::write(own.join("mock"), "#!/bin/sh\necho 'CNI mock plugin v1.5.1' >&2\n").unwrap();
+    fs::set_permissions(own.join("mock"), fs::Permissions::from_mode(0o755)).unwrap();
+    let settings =
+        format!("cni_path = \"/usr/lib/cni:{}\"\ncni_config_dir = {:?}", own.display(), machine.cluster.path(""));
+    machine.start("solo", "lan", &settings);
+    let rule = "constraint {\n attribute = \"${attr.plugins.cni.version.mock}\"\n semver = \">= 1.5.0\"\n}";
+    let network = network("cni/lab", 8080, "dns { searches = [\"own.test\"] }");
+    let alloc = machine.run(0, &[rule, &network, &exec_task("t", "exec sleep 8342", "", "")]);
+    let expected = "nameserver 10.77.0.53\nsearch own.test\noptions ndots:2\n";
+    assert_eq!(machine.inside(&alloc, "t", "cat /etc/resolv.conf"), expected);
+    machine.stop(0);
+}
+
+#[test]
+#[ignore = "needs root, iptables and dig"]
+fn dns_on_all_addresses_answers_from_the_one_that_was_asked() {
+    for all in ["0.0.0.0", "::"] {
+        let mut machine = Machine::new();
+        machine.sh(0, "ip address add 192.0.2.7/24 dev lan").ok();
+        let more = format!(
+            "addresses {{ http = \"127.0.0.1\" }}\ndns {{ enabled = true }}\n\
+             advertise {{\n http = \"127.0.0.1\"\n rpc = {MACHINE:?}\n}}\n"
+        );
+        let settings = [NO_ACL, &server_block(1, ""), &client_block(""), &more].concat();
+        let agent = machine.cluster.prepare("solo", all.into(), &settings);
+        agent.netns = Some(machine.names[0].clone());
+        agent.ip = "127.0.0.1".into();
+        agent.start();
+        machine.run(0, &[&nomad_service("web", 81, "address = \"192.0.2.9\""), &task("t", "exec sleep 8343", "")]);
+        let dig = |words: &str| machine.sh(1, &format!("dig -p 4653 +tries=1 +time=1 {words}")).stdout;
+        for asked in [MACHINE, "192.0.2.7"] {
+            until(asked, || dig(&format!("@{asked} +short web.service.drover")) == "192.0.2.9\n");
+        }
+        assert_eq!(dig("@192.0.2.7 +short _web._tcp.service.drover SRV"), "1 1 81 c0000209.addr.drover.\n");
+        for (name, status) in [("_tcp.service.drover", "NOERROR"), ("_web._v2.service.drover", "NXDOMAIN")] {
+            let answer = dig(&format!("@192.0.2.7 {name} SRV"));
+            assert!(answer.contains(status) && answer.contains("SOA\tdrover."), "{answer}");
+        }
+    }
 }

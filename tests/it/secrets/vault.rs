@@ -1,11 +1,11 @@
 //! Tasks and a real Vault.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
 use crate::support::daemon::Daemon;
-use crate::support::http::try_request;
+use crate::support::http::{serve_canned, try_request};
 use crate::support::jobs::{alloc_exec, await_alloc, await_why, task_events};
 use crate::support::jobspec::{AWAIT_GO, NO_RETRIES, env_template, exec_task, job, renamed, task};
 use crate::support::secrets::{PLANTED, assert_no_leak, follow_across_a_restart};
@@ -307,4 +307,55 @@ fn the_token_of_a_task_that_ended_while_the_agent_was_down_is_revoked_by_the_nex
     assert!(vault.token(token).is_some());
     cluster.agent("solo").start();
     until("the token is revoked", || vault.token(token).is_none());
+}
+
+#[test]
+#[ignore = "needs Vault"]
+fn an_approle_secret_id_is_issued_with_no_data_and_kept_for_its_life() {
+    let (vault, mut cluster) = Vault::start();
+    vault.admit_tasks("1h");
+    vault.put("sys/auth/approle", json!({"type": "approle"}));
+    vault.put("sys/policies/acl/tasks", json!({"policy": r#"path "auth/approle/*" { capabilities = ["update"] }"#}));
+    let template = |role: &str, ttl: &str| {
+        vault.put(&format!("auth/approle/role/{role}"), json!({"secret_id_ttl": ttl}));
+        let text = format!(r#"WORD={{{{ (secret "auth/approle/role/{role}/secret-id" "").Data.secret_id }}}}"#);
+        env_template(&text).replace("secrets/env", "secrets/id") + "vault {}\n"
+    };
+    follow_across_a_restart(&mut cluster, &template("long", "24h"), |_| {});
+    let ids = |cluster: &Cluster| BTreeSet::from_iter(cluster.read("words").lines().map(|line| line[..36].to_owned()));
+    assert_eq!(ids(&cluster).len(), 1);
+
+    let script = "echo $WORD >> @DIR@/words; exec sleep 600";
+    cluster.run_job(&job(
+        "service",
+        &["update { min_healthy_time = \"0s\" }", &task("t", script, &template("short", "3s"))],
+    ));
+    until("one that runs out is replaced", || ids(&cluster).len() >= 3);
+}
+
+#[test]
+#[ignore = "needs Vault"]
+fn a_role_can_bind_the_extra_claims_of_the_servers_settings() {
+    let (vault, mut cluster) = Vault::start();
+    let claims = "vault {\n default_identity {\n extra_claims { who = \"${job.namespace}:${job.id}:${task.name}@${node.pool}\" }\n}\n}\n";
+    cluster.write("solo/agent.hcl", &(cluster.read("solo/agent.hcl") + claims));
+    cluster.agent("solo").restart();
+    cluster.leader();
+    let bound = json!({"/extra_claims/who": "default:j:t@default"});
+    let role = json!({"role_type": "jwt", "bound_audiences": ["vault.io"], "bound_claims": bound, "user_claim": "/extra_claims/who", "user_claim_json_pointer": true});
+    vault.put("auth/jwt-nomad/role/tasks", role);
+    cluster.run_job(&job("batch", &[NO_RETRIES, &task("t", "true", "vault {}")]));
+    await_alloc(&cluster, "complete");
+}
+
+#[test]
+fn vault_is_reached_under_the_path_in_its_address() {
+    let address = serve_canned(|request| match request.starts_with("GET /behind/proxy/v1/sys/seal-status ") {
+        true => ("200 OK".into(), json!({"version": "9.9.9"}).to_string()),
+        false => ("404 Not Found".into(), String::new()),
+    });
+    let cluster =
+        single_with(&format!("vault {{\n enabled = true\n address = \"http://{address}/behind/proxy/\"\n}}\n"));
+    let node = format!("/v1/node/{}", cluster.node_id("solo"));
+    cluster.live().await_json(&node, |node| node["Attributes"]["vault.version"] == "9.9.9");
 }

@@ -208,3 +208,22 @@ fn a_container_on_its_own_network_is_advertised_there_and_checked_inside() {
     let given = docker(&["network", "inspect", "--format", format, &network.0]).stdout;
     assert_eq!((found["Address"].as_str(), &found["Port"]), (given.split('/').next(), &json!(8080)));
 }
+
+#[test]
+#[ignore = "needs consul"]
+fn a_check_passes_and_fails_when_consul_discards_its_output() {
+    let consul = Consul::start(fresh_ip(), "discard_check_output = true");
+    let web = WebServer::new(500);
+    let cluster = single_with(&consul.block());
+    let check = http_check("").replace("10s", "1s");
+    run_service(
+        &cluster,
+        &[
+            "update { min_healthy_time = \"0s\" }",
+            &service("api", web.port, &format!("address = \"127.0.0.1\"\n{check}")),
+        ],
+    );
+    await_why(&cluster, "of service \"api\" is failing");
+    web.set(200);
+    cluster.live().await_json("/v1/job/j/deployment", |deployment| deployment["Status"] == "successful");
+}

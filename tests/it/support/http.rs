@@ -1,7 +1,7 @@
 //! HTTP apart from the usual request to an agent: raw requests, other servers, and a server for checks to probe.
 
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, AtomicU16, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -52,6 +52,29 @@ impl RawRequest {
         let value = headers.find(|(name, _)| name.eq_ignore_ascii_case(header)).map(|(_, value)| value.to_owned());
         (value, serde_json::from_str(body).unwrap())
     }
+}
+
+/// Serves on loopback until the tests end. `answer` is given a request's head, and returns the status, with any headers
+/// after it, and the body.
+pub(crate) fn serve_canned(answer: impl Fn(&str) -> (String, String) + Send + 'static) -> SocketAddr {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let lines = BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+            let head: String = lines.map(|line| line + "\n").collect();
+            if !head.is_empty() {
+                let (status, body) = answer(&head);
+                write!(
+                    stream,
+                    "HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}",
+                    body.len()
+                )
+                .ok();
+            }
+        }
+    });
+    address
 }
 
 /// An HTTP server in place of a task's own. It answers with a status that the test sets, and records the requests.

@@ -2,6 +2,7 @@
 
 use rustix::process::{Signal, kill_process};
 
+use crate::support::http::RawRequest;
 use crate::support::jobs::{await_alloc, task_events, task_state};
 use crate::support::jobspec::{AWAIT_GO, NO_RETRIES, job, task};
 use crate::support::{Cluster, until};
@@ -149,4 +150,19 @@ fn work_that_was_purged_while_its_node_was_away_is_stopped() {
     cluster.cli(&["job", "stop", "-purge", "-detach", "j"]).ok();
     cluster.agent("worker").start();
     until("it is stopped", || cluster.processes("8205").is_empty());
+}
+
+#[test]
+fn a_call_for_logs_waits_for_an_agent_that_is_restarting() {
+    let mut cluster = Cluster::of_servers(1, "");
+    cluster.add_client("oak", "");
+    cluster.run_job(&job("service", &[&task("t", "echo hello; exec sleep 600", "")]));
+    let alloc = await_alloc(&cluster, "running");
+    until("it has printed", || cluster.cli(&["alloc", "logs", &alloc]).stdout == "hello\n");
+
+    cluster.agent("oak").kill();
+    let call = RawRequest::get(cluster.live(), &format!("/v1/client/fs/logs/{alloc}?task=t&type=stdout&plain=true"));
+    cluster.agent("oak").start();
+    let answer = call.text();
+    assert!(answer.ends_with("\r\n\r\nhello\n"), "{answer}");
 }

@@ -5,9 +5,11 @@ use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 use std::{fs, thread};
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::support::consul::{Consul, TOKEN};
+use crate::support::daemon::Daemon;
+use crate::support::http::serve_canned;
 use crate::support::jobs::{alloc_dir, await_alloc, await_event, await_why};
 use crate::support::jobspec::{IDLE, NO_RETRIES, job, shell_job, task, template};
 use crate::support::{Cluster, fresh_ip, single_with, until};
@@ -160,4 +162,111 @@ fn a_denied_key_is_not_taken_for_an_absent_one() {
     cluster.run_job(&job("batch", &[NO_RETRIES, &task("t", "true", &strict)]));
     await_why(&cluster, "access to Consul key \"theirs\" is denied");
     await_alloc(&cluster, "pending");
+}
+
+/// Runs the job `j`, whose task writes the rendered `data` to the file `got`.
+fn render_to_file(cluster: &Cluster, data: &str) {
+    let script = format!("cat local/f > @DIR@/got; {IDLE}");
+    let pace = "update { min_healthy_time = \"0s\" }";
+    cluster.run_job(&job("service", &[pace, &task("t", &script, &template(data, "local/f", ""))]));
+}
+
+#[test]
+#[ignore = "needs consul"]
+fn a_list_that_acls_have_emptied_is_reported_until_the_token_may_read_it() {
+    const OWN: &str = "11111111-1111-4111-8111-111111111111";
+    let acl =
+        format!("acl {{ enabled = true default_policy = \"deny\" tokens {{ master = {TOKEN:?} agent = {TOKEN:?} }} }}");
+    let consul = Consul::start(fresh_ip(), &format!("node_name = \"oak\" primary_datacenter = \"dc1\" {acl}"));
+    let policy = |rules: &str| {
+        let rules =
+            format!("agent_prefix \"\" {{ policy = \"read\" }} service_prefix \"\" {{ policy = \"write\" }} {rules}");
+        json!({"Name": "node", "Rules": rules}).to_string()
+    };
+    let created: Value = serde_json::from_str(&consul.call("PUT", "acl/policy", &policy("")).unwrap()).unwrap();
+    consul.call("PUT", "acl/token", &json!({"SecretID": OWN, "Policies": [{"Name": "node"}]}).to_string()).unwrap();
+    consul.call("PUT", "agent/service/register", &json!({"Name": "db", "Port": 5432}).to_string()).unwrap();
+    put(&consul, "app/a", "1");
+    put(&consul, "nothing-for-us", "1");
+    let cluster = single_with(&consul.block().replace('}', &format!("\n token = {OWN:?}\n}}")).replace('{', "{\n"));
+
+    let data = r#"{{ len (ls "app") }} {{ len (service "db") }} {{ len nodes }} {{ len (service "none") }} {{ len (ls "no") }}"#;
+    render_to_file(&cluster, data);
+    for input in ["Consul folder \"app\"", "Consul service \"db\"", "Consul's list of nodes"] {
+        await_why(&cluster, &format!("access to {input} is denied: Consul has filtered its answer by ACLs"));
+    }
+    assert_eq!(cluster.read("got"), "");
+    let enough =
+        r#"key_prefix "app/" { policy = "read" } key_prefix "no/" { policy = "read" } node "oak" { policy = "read" }"#;
+    consul.call("PUT", &format!("acl/policy/{}", created["ID"].as_str().unwrap()), &policy(enough)).unwrap();
+    until("it runs", || cluster.read("got") == "1 1 1 0 0");
+}
+
+#[test]
+fn a_list_that_consul_marks_as_filtered_is_not_rendered() {
+    let address = serve_canned(|request| match request.split(' ').nth(1).unwrap() {
+        path if path.starts_with("/v1/kv/app/") => {
+            let head = "200 OK\r\nX-Consul-Index: 5\r\nX-Consul-Results-Filtered-By-ACLs: true";
+            (head.into(), json!([{"Key": "app/a", "Value": "MQ=="}]).to_string())
+        }
+        _ => ("200 OK".into(), "{}".into()),
+    });
+    let cluster = single_with(&format!("consul {{ address = \"{address}\" }}\n"));
+    render_to_file(&cluster, r#"{{ len (tree "app") }}"#);
+    await_why(&cluster, "Consul has filtered its answer by ACLs: the token needs `key:read`");
+}
+
+#[test]
+#[ignore = "needs consul"]
+fn a_name_that_is_no_folder_lists_the_keys_that_begin_with_it() {
+    let consul = Consul::start(fresh_ip(), "");
+    let cluster = single_with(&consul.block());
+    put(&consul, "web_a", "1");
+    render_to_file(&cluster, r#"{{ range tree "web" }}{{ .Key }}={{ .Value }} {{ end }}{{ len (tree "web/") }}"#);
+    until("the prefix is listed", || cluster.read("got") == "_a=1 0");
+    put(&consul, "web/b", "2");
+    until("the folder is listed", || cluster.read("got") == "b=2 1");
+}
+
+#[test]
+#[ignore = "needs consul"]
+fn a_template_is_rendered_while_consul_has_no_leader_unless_max_stale_forbids_it() {
+    let consul = Consul::start(fresh_ip(), "autopilot { server_stabilization_time = \"1ms\" }");
+    let other = fresh_ip();
+    put(&consul, "word", "kept");
+    let dir = tempfile::tempdir().unwrap();
+    let data = format!("-data-dir={}", dir.path().display());
+    let second = Daemon::start(
+        "consul",
+        &[
+            "agent",
+            "-server",
+            "-node=other",
+            &data,
+            "-bind",
+            &other,
+            "-client",
+            &other,
+            "-retry-join",
+            &consul.ip,
+            "-hcl",
+            "disable_update_check = true",
+        ],
+    );
+    until("both vote", || {
+        consul
+            .call("GET", "operator/raft/configuration", "")
+            .is_some_and(|all| all.matches("\"Voter\": true").count() == 2)
+    });
+    drop(second);
+    until("there is no leader", || {
+        consul.call("GET", "status/leader", "").is_some_and(|leader| leader.trim() == "\"\"")
+    });
+
+    let cluster = single_with(&consul.block());
+    render_to_file(&cluster, r#"{{ key "word" }}"#);
+    until("it runs", || cluster.read("got") == "kept");
+    let strict = single_with(&format!("{}client {{\n template {{ max_stale = \"1ms\" }}\n}}\n", consul.block()));
+    render_to_file(&strict, r#"{{ key "word" }}"#);
+    await_why(&strict, "Consul key \"word\" cannot be fetched");
 }

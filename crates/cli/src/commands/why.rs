@@ -2,14 +2,26 @@
 
 use clap::Args;
 use drover_client::Client;
+use drover_command::ports::{self, SilentPort};
 use drover_command::{Context, DONE, NOT_RUNNING, Outcome, explain, find};
 use drover_model::alloc::progress::AllocStatus;
 use drover_model::alloc::service::UnhealthyReason;
 use drover_model::reason;
 use drover_wire::alloc::DesiredStatus;
 use drover_wire::job::WhyQuery;
+use serde::Serialize;
 
 use super::alloc;
+
+const SILENT_PORTS_SHOWN_MAX: usize = 10;
+
+#[derive(Serialize)]
+struct Report<'a> {
+    #[serde(flatten)]
+    why: &'a reason::Why,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    silent_ports: &'a [SilentPort],
+}
 
 #[derive(Args)]
 pub(crate) struct Why {
@@ -36,6 +48,7 @@ impl Why {
         let node = find::node_id(&client, self.node.as_deref())?;
         let mut why = client.job(&job).why().with(WhyQuery { node }).send()?;
         let mut is_healthy = why.is_healthy();
+        let silent_ports = ports::silent_of_job(&client, &why, alloc.as_ref().map(|alloc| alloc.id));
         if let Some(alloc) = alloc {
             why.groups.retain(|group| group.name == alloc.task_group);
             is_healthy = matches!(alloc.client_status, AllocStatus::Running | AllocStatus::Complete)
@@ -46,11 +59,17 @@ impl Why {
         }
         refresh_checks(&client, &mut why);
         if self.json {
-            cx.out.json(&why)?;
+            cx.out.json(&Report { why: &why, silent_ports: &silent_ports })?;
         } else {
             explain::show(cx, &client, &why)?;
+            for port in silent_ports.iter().take(SILENT_PORTS_SHOWN_MAX) {
+                cx.out.line(format_args!("\n{port}."))?;
+            }
+            if let Some(more @ 1..) = silent_ports.len().checked_sub(SILENT_PORTS_SHOWN_MAX) {
+                cx.out.line(format_args!("\nThere are {more} more such ports, which `-json` lists."))?;
+            }
         }
-        if is_healthy { DONE } else { Ok(NOT_RUNNING.into()) }
+        if is_healthy && silent_ports.is_empty() { DONE } else { Ok(NOT_RUNNING.into()) }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use drover_model::alloc::port::PortProbe;
 use drover_model::{AllocId, DeploymentId, EvalId};
 use drover_wire::alloc::{
     AllocListQuery, AllocStub, Allocation, RestartRequest, SignalRequest, StopAllocQuery, StopAllocReceipt,
@@ -76,6 +77,11 @@ impl Alloc<'_> {
     /// The checks by id, from the node, with their latest output.
     pub fn checks(&self) -> Query<BTreeMap<String, Check>> {
         self.0.get(&self.on_node("checks"))
+    }
+
+    /// Has the node try each port that the allocation's own network publishes.
+    pub fn ports(&self) -> Query<Vec<PortProbe>> {
+        self.0.get(&self.on_node("ports"))
     }
 
     /// What the tasks are using now.

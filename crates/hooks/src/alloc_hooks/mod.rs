@@ -9,4 +9,5 @@ pub(crate) use self::cleanup::{ConsulLogoutHook, SecretDirsHook};
 pub(crate) use self::migrate::MigrateHook;
 pub use self::migrate::send_sticky_disk;
 pub(crate) use self::network::NetworkHook;
+pub use self::network::probe_ports;
 pub(crate) use self::volumes::VolumesHook;

@@ -8,15 +8,21 @@ use drover_driver::GroupNetwork;
 use drover_fs::blocking;
 use drover_http::{InternalSubnets, NetworkAccess};
 use drover_model::AllocId;
+use drover_model::alloc::AllocatedPort;
 use drover_model::alloc::event::TaskEventKind;
+use drover_model::alloc::port::PortProbe;
 use drover_model::isolation::Isolation;
 use drover_model::job::interpolate::Filled;
 use drover_model::job::{NONE_MODE, Network, Port, Task, Texts};
-use drover_network::{NetworkError, NetworkSpec, Networks, PortMapping, UNTRUSTED_GID, internal_subnets};
+use drover_network::{
+    NetworkError, NetworkNamespace, NetworkSpec, Networks, PortMapping, UNTRUSTED_GID, internal_subnets,
+    plugin_versions,
+};
 use futures_util::future::BoxFuture;
 use ipnet::Ipv4Net;
 
 use crate::allocation::Allocation;
+use crate::description::NodeDescription;
 use crate::env::{AllocRef, EnvError};
 use crate::hook::{AllocHook, HookError};
 
@@ -48,11 +54,18 @@ impl AllocHook for NetworkHook {
             address: namespace.address(),
             hostname: None,
         });
+        if network.is_some() {
+            self.networks.adopt_ports(alloc.id(), &port_mappings(alloc), alloc.is_trusted(), &self.isolation);
+        }
+        let network_namespace = network.is_some().then(|| namespace.clone());
+        let network_dns = network_namespace.as_ref().and_then(NetworkNamespace::dns);
         let needs_group = !alloc.is_trusted() && alloc.group().has_sandbox_in_host_network();
         alloc.add(|additions| {
             additions.network_access = self.access(alloc, network.as_ref());
             additions.network_files = namespace.dir().to_owned();
             additions.network = network;
+            additions.network_namespace = network_namespace;
+            additions.network_dns = network_dns;
             additions.supplementary_groups = Vec::from_iter(needs_group.then_some(UNTRUSTED_GID));
         });
     }
@@ -79,6 +92,14 @@ impl AllocHook for NetworkHook {
             if let Err(why) = self.networks.remove(alloc).await {
                 tracing::warn!("cannot remove the network of allocation {}: {why}", alloc.short());
             }
+        })
+    }
+
+    fn fingerprint<'a>(&'a self, node: &'a NodeDescription) -> BoxFuture<'a, ()> {
+        Box::pin(async move {
+            let versions = plugin_versions(&self.isolation).await.into_iter();
+            let attributes = versions.map(|(plugin, version)| (format!("plugins.cni.version.{plugin}"), version));
+            node.update(|info| info.attributes.extend(attributes));
         })
     }
 }
@@ -127,20 +148,12 @@ impl NetworkHook {
 
     async fn create(&self, alloc: &AllocRef, network: &Network) -> Result<(), SetupError> {
         let group = alloc.group();
-        let ports = alloc.placement.resources.ports.iter().map(|port| PortMapping {
-            host_ip: port.ip,
-            host_port: port.number,
-            container_port: group
-                .port(port.task.as_deref(), &port.label)
-                .and_then(Port::mapped_to)
-                .unwrap_or(port.number),
-        });
         // The arguments of a network that exists are not used, and may refer to node meta that has gone since.
         let cni = network.cni.as_ref().filter(|_| !self.networks.get(alloc.id()).is_complete());
         let cni_args = cni.map(|cni| cni.args.clone()).unwrap_or_default();
         let spec = NetworkSpec {
             mode: network.mode.clone(),
-            ports: ports.collect(),
+            ports: port_mappings(alloc),
             is_trusted: alloc.is_trusted(),
             job_namespace: alloc.job.namespace.clone(),
             region: alloc.node().region.clone(),
@@ -150,6 +163,30 @@ impl NetworkHook {
         };
         Ok(self.networks.create(alloc.id(), &spec, &self.isolation).await?)
     }
+}
+
+fn port_mappings(alloc: &Allocation) -> Vec<PortMapping> {
+    let mapping = |port: &AllocatedPort| {
+        let to = alloc.group().port(port.task.as_deref(), &port.label).and_then(Port::mapped_to);
+        PortMapping { host_ip: port.ip, host_port: port.number, container_port: to.unwrap_or(port.number) }
+    };
+    alloc.placement.resources.ports.iter().map(mapping).collect()
+}
+
+/// Tries each port that the allocation's own network publishes.
+pub async fn probe_ports(alloc: &AllocRef) -> Result<Vec<PortProbe>, NetworkError> {
+    let Some(namespace) = alloc.additions().network_namespace else { return Ok(Vec::new()) };
+    let labelled = |(PortMapping { host_ip, host_port, container_port }, fault)| {
+        let port =
+            alloc.placement.resources.ports.iter().find(|port| (port.ip, port.number) == (host_ip, host_port))?;
+        Some(PortProbe {
+            label: port.label.to_string(),
+            address: (host_ip, host_port).into(),
+            to: container_port,
+            fault,
+        })
+    };
+    Ok(namespace.probe_ports().await?.into_iter().filter_map(labelled).collect())
 }
 
 /// Whether a task's driver may put it on a network of the driver's own.

@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use drover_driver::GroupNetwork;
 use drover_http::NetworkAccess;
-use drover_model::job::Texts;
+use drover_model::job::{Dns, Texts};
 use drover_model::volume::VolumeMismatch;
+use drover_network::NetworkNamespace;
 use drover_vault::Session;
 
 /// What all tasks of an allocation get.
@@ -15,6 +16,10 @@ use drover_vault::Session;
 pub struct AllocAdditions {
     /// The group's own network, without a hostname, which each task fills in.
     pub network: Option<GroupNetwork>,
+    /// The handle on that network.
+    pub network_namespace: Option<NetworkNamespace>,
+    /// The resolver settings that the network's CNI plugins gave.
+    pub network_dns: Option<Dns>,
     /// Where drivers write the tasks' `hosts` and `resolv.conf`.
     pub network_files: PathBuf,
     /// From where the node connects to an address that the job names, for an artifact or a check.

@@ -78,7 +78,10 @@ impl TaskEnv {
             config.mounts =
                 task.volume_mounts.iter().map(|mount| self.mount(scope, mount)).collect::<Result<_, _>>()?;
             let dns = group.networks.first().and_then(|network| network.dns.clone());
-            config.dns = dns.map(|dns| fill_dns(dns, scope)).transpose()?;
+            config.dns = match (dns.map(|dns| fill_dns(dns, scope)).transpose()?, &self.alloc_additions.network_dns) {
+                (Some(own), Some(of_network)) => Some(own.or(of_network.clone())),
+                (own, of_network) => own.or_else(|| of_network.clone()),
+            };
             if let Some(GroupNetwork { hostname, .. }) = &mut config.network {
                 *hostname = Some(self.hostname(scope)?);
             }

@@ -8,6 +8,7 @@ use futures_util::future::{self, BoxFuture};
 
 use super::HookError;
 use crate::allocation::Allocation;
+use crate::description::NodeDescription;
 use crate::env::AllocRef;
 
 /// Sets up one thing that a group's tasks share, and hands it over through [`AllocRef::add`].
@@ -36,6 +37,11 @@ pub trait AllocHook: Send + Sync {
     /// Removes what the hook has set up, once none of the allocation's tasks is left. The node may have no other record
     /// of the allocation.
     fn stop(&self, _alloc: AllocId) -> BoxFuture<'_, ()> {
+        Box::pin(future::ready(()))
+    }
+
+    /// Adds the hook's attributes to the node's description.
+    fn fingerprint<'a>(&'a self, _node: &'a NodeDescription) -> BoxFuture<'a, ()> {
         Box::pin(future::ready(()))
     }
 }

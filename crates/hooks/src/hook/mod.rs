@@ -161,7 +161,8 @@ impl Hooks {
 
     /// Keeps the hooks' attributes in the node's description up to date. Returns if no hook has any.
     pub async fn fingerprint(&self, node: &NodeDescription) {
-        join_all(self.lists.task_hooks.iter().map(|hook| hook.fingerprint(node))).await;
+        let of_allocs = self.lists.alloc_hooks.iter().map(|hook| hook.fingerprint(node));
+        join_all(of_allocs.chain(self.lists.task_hooks.iter().map(|hook| hook.fingerprint(node)))).await;
     }
 }
 

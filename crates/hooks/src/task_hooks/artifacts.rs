@@ -5,7 +5,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use drover_artifact::{AgentS3, ArtifactError, Destination, Owner, Request, Staging, split_destination};
+use drover_artifact::{AgentS3, ArtifactError, Destination, Netrc, Owner, Request, Staging, split_destination};
 use drover_driver::Account;
 use drover_fs::blocking;
 use drover_http::Proxies;
@@ -174,6 +174,8 @@ fn request(config: &ArtifactConfig, artifact: &Artifact, env: &TaskEnv) -> Resul
         access: env.alloc.additions().network_access,
         proxies: Proxies::from_env(),
         agent_s3: AgentS3::from_env(env.alloc.is_trusted(), &config.s3_endpoints),
+        // With `insecure`, anybody on the way could pose as the host that a login is for.
+        netrc: if env.alloc.is_trusted() && !artifact.insecure { Netrc::from_env() } else { Netrc::default() },
     };
     Ok((request, is_in_memory))
 }

@@ -2,6 +2,7 @@
 
 pub mod event;
 pub mod input_wait;
+pub mod port;
 pub mod progress;
 pub mod service;
 

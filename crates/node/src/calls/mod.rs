@@ -134,6 +134,10 @@ impl CallHandler {
             Call::Usage { tasks } => Ok(Reply::Usage(self.usage(tasks).await?)),
             Call::Monitor(filter) => until_hung_up(inputs, monitor(LogTap::open(filter), replies)).await,
             Call::Collect { alloc } => Ok(manager.collect(alloc).await.map(|()| Reply::Done)?),
+            Call::Ports { alloc } => {
+                let probed = drover_hooks::probe_ports(&self.find(alloc).await?).await;
+                Ok(Reply::Ports(probed.map_err(|error| CallError::Failed(error.to_string()))?))
+            }
             Call::Checks { alloc } => Ok(Reply::Checks(services.latest(self.find(alloc).await?.id()))),
             Call::SendDisk { alloc } => {
                 let handle = manager.find(alloc).await?;

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use drover_hooks::interface_addresses;
+use drover_model::job::Signal;
 use drover_model::node::{Capacity, DEFAULT_HOST_NETWORK, NodeInfo};
 use drover_model::{Mhz, Mib};
 use rustix::thread::CpuSet;
@@ -96,7 +97,7 @@ pub(crate) fn release_attributes() -> [(String, String); 5] {
     facts.map(|(name, value)| (name.to_owned(), value.to_owned()))
 }
 
-fn system_attributes() -> [(&'static str, Option<String>); 6] {
+fn system_attributes() -> [(&'static str, Option<String>); 7] {
     let uname = rustix::system::uname();
     let text = |text: &std::ffi::CStr| Some(text.to_string_lossy().into_owned());
     let os = fs::read_to_string("/etc/os-release").unwrap_or_else(|_| read("/usr/lib/os-release"));
@@ -108,6 +109,7 @@ fn system_attributes() -> [(&'static str, Option<String>); 6] {
         ("unique.hostname", text(uname.nodename())),
         ("os.name", os("ID")),
         ("os.version", os("VERSION_ID")),
+        ("os.signals", Some(Signal::names().join(","))),
         ("os.cgroups.version", Some(if unified { "2" } else { "1" }.to_owned())),
     ]
 }

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
-use drover_http::{ClientTls, ClientTlsError, NetworkAccess};
+use drover_http::{ClientTls, ClientTlsError, NetworkAccess, connection_failure};
 use drover_protocol::net::Stream;
 use http_body_util::{BodyExt, Full};
 use hyper::{Request, Response};
@@ -39,7 +39,10 @@ impl Target {
         let stream = self.access.connect(&addresses).await?;
         stream.set_nodelay(true)?;
         Ok(match self.tls.clone() {
-            Some((config, name)) => Box::new(TlsConnector::from(config).connect(name, stream).await?),
+            Some((config, name)) => {
+                let in_words = |error| io::Error::other(connection_failure(&error));
+                Box::new(TlsConnector::from(config).connect(name, stream).await.map_err(in_words)?)
+            }
             None => Box::new(stream),
         })
     }

@@ -181,8 +181,8 @@ impl Syncer<'_> {
     ) -> Result<(), ConsulError> {
         for (position, check) in registration.checks.iter().enumerate() {
             if sent.definition.is_run_by_consul(position) {
-                let found = agent.checks.get(&check.id);
-                if let Some((health, output)) = found.and_then(|found| sent.definition.check_result(position, found)) {
+                let result = |found| sent.definition.check_result(position, found, check.health, sent.at.elapsed());
+                if let Some((health, output)) = agent.checks.get(&check.id).and_then(result) {
                     instance.observe(position, CheckResult { health, output }, self.clock.now());
                 }
             } else if sent.reported[position] != check.probed

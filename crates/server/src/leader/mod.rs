@@ -217,7 +217,10 @@ async fn watch_quorum(server: &Server) -> Result<(), ServerError> {
     let mut misses = 0;
     while misses < QUORUM_MISSES_MAX {
         sleep(QUORUM_CHECK_EVERY).await;
-        misses = if matches!(timeout(QUORUM_CHECK_EVERY, server.confirm_quorum()).await, Ok(Ok(()))) {
+        misses = if matches!(
+            timeout(QUORUM_CHECK_EVERY * server.config.raft_multiplier, server.confirm_quorum()).await,
+            Ok(Ok(()))
+        ) {
             0
         } else {
             misses + 1

@@ -18,7 +18,11 @@ pub(crate) async fn watch(server: &Server) -> Result<Infallible, StartError> {
     loop {
         server.leader_disconnected.notified().await;
         let wait = server.random.lock().u64(WAIT_MILLIS);
-        sleep(Duration::from_millis(wait)).await;
+        sleep(Duration::from_millis(wait) * server.config.raft_multiplier).await;
+        // A trigger would override the wait that `slow_disk` has set.
+        if !server.raft.runtime_config().is_elect_enabled() {
+            continue;
+        }
         // The pre-vote makes this harmless if any server has heard from a leader meanwhile.
         server.raft.trigger().elect(true).await?;
     }

@@ -1,7 +1,8 @@
 //! Replicates the log with the other servers, through `openraft`.
 //!
 //! `peers` is the transport, and `peer_status` what it has learned. `joining` finds or bootstraps the cluster,
-//! `autopilot` manages its membership, `early_election` reacts to a dead leader, and `recovery` handles a lost quorum.
+//! `autopilot` manages its membership, `early_election` reacts to a dead leader, `slow_disk` gives an election time
+//! to finish, and `recovery` handles a lost quorum.
 
 pub(crate) mod autopilot;
 pub(crate) mod early_election;
@@ -9,6 +10,7 @@ pub(crate) mod joining;
 pub(crate) mod peer_status;
 pub(crate) mod peers;
 pub(crate) mod recovery;
+pub(crate) mod slow_disk;
 
 use std::fmt;
 use std::sync::Arc;
@@ -100,15 +102,18 @@ impl fmt::Display for Proposal {
 /// For how long after a leader's last message a server refuses to vote for another.
 const LEASE_MILLIS: u64 = 500;
 
-pub(crate) fn config() -> Arc<openraft::Config> {
+/// `multiplier` scales the times.
+pub(crate) fn config(multiplier: u32) -> Arc<openraft::Config> {
+    let multiplier = u64::from(multiplier);
     Arc::new(openraft::Config {
         // A follower starts an election after the lease and then a random timeout: 800 to 1,000 ms. Allowing for the
         // gap between heartbeats, a leader survives a pause of 700 ms.
-        heartbeat_interval: 100,
-        election_timeout_min: 300,
-        election_timeout_max: LEASE_MILLIS,
+        heartbeat_interval: 100 * multiplier,
+        election_timeout_min: 300 * multiplier,
+        election_timeout_max: LEASE_MILLIS * multiplier,
         enable_pre_vote: Some(true),
-        // Resend entries to a follower whose disk has lost them. Otherwise it would stay behind forever.
+        // Resend entries to a follower whose disk has lost them, where openraft would otherwise stop the leader. Such a
+        // follower can vote before any leader has seen its log, so refusing it here would protect no write.
         allow_log_reversion: Some(true),
         install_snapshot_timeout: 10 * 60 * 1000,
         // Entries differ too much in size to be counted: see `maintenance::compact`.

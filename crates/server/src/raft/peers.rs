@@ -220,6 +220,7 @@ pub(crate) struct Peers {
     /// This server's own address.
     pub(crate) from: String,
     pub(crate) peer_statuses: PeerStatuses,
+    pub(crate) raft_multiplier: u32,
 }
 
 impl RaftNetworkFactory<Types> for Peers {
@@ -243,7 +244,7 @@ impl RaftPeer {
         message: RaftMessage,
         timeout_after: Duration,
     ) -> Result<T, Unreachable<Types>> {
-        let Peers { incarnation, from, peer_statuses, .. } = &self.peers;
+        let Peers { incarnation, from, peer_statuses, raft_multiplier, .. } = &self.peers;
         let request = PeerRequest::Raft {
             incarnation: *incarnation.borrow(),
             from: from.clone(),
@@ -251,7 +252,7 @@ impl RaftPeer {
             message: Box::new(message),
         };
         self.peer.address = peer_statuses.address(self.id, &self.member.address);
-        let answer = self.peer.call(&request, timeout_after).await;
+        let answer = self.peer.call(&request, timeout_after * *raft_multiplier).await;
         let answered_before = peer_statuses.note_answer(self.id, answer.is_ok());
         match (&answer, answered_before) {
             (Ok(_), Some(false)) => tracing::info!("server {} answers again", self.member.name),
@@ -286,7 +287,8 @@ impl RaftNetworkV2<Types> for RaftPeer {
     }
 
     async fn vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> RpcResult<VoteResponse<Types>> {
-        Ok(self.send(RaftMessage::Vote(request), SHORT_TIMEOUT).await?)
+        // The answer waits for the voter's disk.
+        Ok(self.send(RaftMessage::Vote(request), LONG_TIMEOUT).await?)
     }
 
     async fn transfer_leader(

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use drover_model::claims::{CLAIM_NAMES, fill_claim};
 use drover_model::consul::{DefaultIdentities, SERVICE_IDENTITY_PREFIX};
 use drover_model::job::interpolate::{Inputs, Scope};
 use drover_model::job::{Group, Identity, Nanos, Task, Texts};
@@ -27,6 +28,8 @@ pub struct Workloads {
     /// The audience for a task with a `vault` block and no Vault identity of its own.
     pub vault_audience: Vec<String>,
     pub vault_ttl: Duration,
+    /// The `extra_claims` of every identity for Vault, with their `${...}` as written.
+    pub vault_claims: Texts,
     pub consul: Option<Arc<DefaultIdentities>>,
 }
 
@@ -93,7 +96,30 @@ fn claims(
     let spec = group.task(task);
     if let Some((spec, identity)) = spec.and_then(|spec| Some((spec, settings.task_identity(group, spec, name)?))) {
         let vault = spec.vault.as_ref().filter(|_| name == Identity::FOR_VAULT);
+        let mut extra_claims = Texts::new();
+        if name == Identity::FOR_VAULT {
+            let info = &state.node(node).ok_or(Unsigned::NotDeclared)?.info;
+            let values: [&str; CLAIM_NAMES.len()] = [
+                &settings.region,
+                &job.namespace,
+                &job.id,
+                &version.job.node_pool,
+                &group.name,
+                &id.to_string(),
+                task,
+                &node.to_string(),
+                &info.datacenter,
+                &info.pool,
+                &info.class,
+                vault.map_or("default", |vault| &vault.cluster),
+                vault.and_then(|vault| vault.namespace.as_deref()).unwrap_or_default(),
+                vault.and_then(|vault| vault.role.as_deref()).unwrap_or_default(),
+            ];
+            let filled = |(key, written): (&String, &String)| Some((key.clone(), fill_claim(written, &values).ok()?));
+            extra_claims.extend(settings.vault_claims.iter().filter_map(filled));
+        }
         return Ok(Claims {
+            extra_claims,
             nomad_task: task.into(),
             vault_role: vault.and_then(|vault| vault.role.clone()),
             vault_namespace: vault.and_then(|vault| vault.namespace.clone()),

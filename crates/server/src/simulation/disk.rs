@@ -29,6 +29,8 @@ pub(super) struct DiskState {
     pub(super) free: Option<usize>,
     /// The planted bug: appends are acknowledged before they are synced, and this many are always at risk.
     pub(super) unsynced_appends: usize,
+    /// What each `fsync` takes on top of the usual time.
+    pub(super) sync_delay: Duration,
     /// Where the appends that are at risk begin.
     at_risk: Vec<u64>,
     in_flight: BTreeMap<&'static str, Write>,
@@ -90,6 +92,7 @@ impl SimulatedDisk {
             files: BTreeMap::new(),
             free: None,
             unsynced_appends: 0,
+            sync_delay: Duration::ZERO,
             at_risk: Vec::new(),
             in_flight: BTreeMap::new(),
             reserved: false,
@@ -108,7 +111,9 @@ impl SimulatedDisk {
                 disk.in_flight.insert(file, write.clone());
                 if disk.random.u8(..50) == 0 { disk.random.u64(..400) } else { disk.random.u64(1..15) }
             };
-            tokio::time::sleep(Duration::from_millis(milliseconds)).await;
+            // A file that is replaced is synced, and then its directory.
+            let syncing = disk.lock().sync_delay * if matches!(write, Write::Replace(_)) { 2 } else { 1 };
+            tokio::time::sleep(Duration::from_millis(milliseconds) + syncing).await;
             let mut disk = disk.lock();
             match &write {
                 Write::Append(offset, _) => disk.at_risk.push(*offset),

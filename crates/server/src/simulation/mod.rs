@@ -13,6 +13,7 @@ mod checker;
 mod data_checker;
 mod disk;
 mod drains;
+mod elections;
 mod network;
 mod node;
 mod node_calls;

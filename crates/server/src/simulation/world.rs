@@ -111,6 +111,7 @@ impl World {
             bootstrap_expect,
             join: join.map(address).collect(),
             heartbeats: Heartbeats { ttl: Duration::from_secs(3), grace: Duration::from_secs(10) },
+            raft_multiplier: 1,
             retention: Retention { jobs: long, evals: short, batch_evals: short, nodes: long, deployments: short },
             collect_every: Duration::from_secs(7),
             workloads: crate::Workloads::default(),

@@ -72,6 +72,7 @@ pub(crate) struct Log {
     contents: Arc<Mutex<Contents>>,
     writes: mpsc::Sender<Write>,
     status: watch::Receiver<writer::Status>,
+    is_saving_vote: watch::Sender<bool>,
 }
 
 impl Log {
@@ -114,7 +115,15 @@ impl Log {
         // it.
         disk.cut(FILE, end as u64).await?;
         let (writer, writes, status) = Writer::new(disk, end as u64);
-        Ok((Self { contents: Arc::new(Mutex::new(contents)), writes, status }, writer.run()))
+        Ok((
+            Self {
+                contents: Arc::new(Mutex::new(contents)),
+                writes,
+                status,
+                is_saving_vote: watch::Sender::new(false),
+            },
+            writer.run(),
+        ))
     }
 
     pub(crate) fn is_purged(&self) -> bool {
@@ -123,6 +132,10 @@ impl Log {
 
     pub(crate) fn disk_is_full(&self) -> bool {
         self.status.borrow().full
+    }
+
+    pub(crate) fn is_saving_vote(&self) -> watch::Receiver<bool> {
+        self.is_saving_vote.subscribe()
     }
 
     /// Resolves once the file is at least this long.
@@ -229,7 +242,10 @@ impl RaftLogStorage<Types> for Log {
     }
 
     async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
-        self.record_durably(vec![Record::Vote(*vote)]).await
+        self.is_saving_vote.send_replace(true);
+        let saved = self.record_durably(vec![Record::Vote(*vote)]).await;
+        self.is_saving_vote.send_replace(false);
+        saved
     }
 
     /// The commit index is stored so that a server which restarts without a quorum can serve stale reads and a backup.

@@ -184,6 +184,7 @@ impl Tasks {
         let active = match forked {
             Ok(active) => Some(active),
             Err(error) => {
+                self.limiter.release(&tracker);
                 tracker.remove();
                 limit_cgroups.remove();
                 output::remove_fifos(serial);
@@ -270,6 +271,7 @@ impl Tasks {
             process::reap(&child);
         }
         for run in self.finished.drain(..) {
+            self.limiter.release(&run.tracker);
             run.remove();
         }
         saved

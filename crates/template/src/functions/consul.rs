@@ -16,9 +16,15 @@ const STATUSES: [&str; 4] = ["maintenance", "critical", "warning", "passing"];
 pub(super) const ALL: &[Function] = &[
     strict("key", 1..=1, |call| call.require(input(Topic::Key, &call.text(0)?)?, |_, json| value(&json[0]))),
     strict("keyExists", 1..=1, |call| {
+        if names_nothing(call)? {
+            return Ok(false.into());
+        }
         call.read(input(Topic::Key, &call.text(0)?)?, |_, _, json| Ok(json.is_some().into()))
     }),
     strict("keyOrDefault", 2..=2, |call| {
+        if names_nothing(call)? {
+            return Ok(call.arguments[1].clone());
+        }
         call.read(input(Topic::Key, &call.text(0)?)?, |call, _, json| {
             let found = json.map(|json| value(&json[0])).transpose()?;
             Ok(found.filter(Value::is_true).unwrap_or_else(|| call.arguments[1].clone()))
@@ -54,6 +60,11 @@ pub(super) const ALL: &[Function] = &[
     }),
 ];
 
+/// An empty name, as `env` gives for an unset variable, is that of nothing. Only what must exist fails on it.
+fn names_nothing(call: &Call<'_, '_>) -> Result<bool> {
+    Ok(call.text(0)?.is_empty())
+}
+
 /// Reads `name?parameters@datacenter~near`.
 fn query(topic: Topic, written: &str) -> Result<ConsulQuery> {
     let mut name = written.trim();
@@ -71,7 +82,7 @@ fn query(topic: Topic, written: &str) -> Result<ConsulQuery> {
         let (parameter, value) = pair.ok_or_else(|| format!("after `?` it takes only {}", PARAMETERS.join(", ")))?;
         parameters.push((parameter.into(), value.into()));
     }
-    let name = if topic == Topic::Tree { name.trim_matches('/') } else { name.trim_start_matches('/') };
+    let name = name.trim_start_matches('/');
     if name.is_empty() && matches!(topic, Topic::Key | Topic::Service) {
         return Err("the name is empty".into());
     }
@@ -87,6 +98,9 @@ fn value(pair: &Json) -> Result {
 }
 
 fn pairs(call: &mut Call<'_, '_>, is_deep: bool, safe: bool) -> Result {
+    if names_nothing(call)? {
+        return if safe { Err("the name is empty".into()) } else { Ok(Value::list(Vec::<Value>::new())) };
+    }
     let query = query(Topic::Tree, &call.text(0)?)?;
     let prefix = query.name.clone();
     let pair = |json: &Json| {
@@ -108,6 +122,9 @@ fn pairs(call: &mut Call<'_, '_>, is_deep: bool, safe: bool) -> Result {
 
 /// Tags and health are filtered here and not by Consul, so that all who ask for one service share one watch.
 fn service(call: &mut Call<'_, '_>) -> Result {
+    if names_nothing(call)? {
+        return Ok(Value::list(Vec::<Value>::new()));
+    }
     let written = (0..call.arguments.len()).map(|nth| call.text(nth)).collect::<Result<Vec<_>>>()?.join("|");
     let (written, wanted) = written.split_once('|').unwrap_or((&written, "passing"));
     let wanted: Vec<_> = wanted.split([',', '|']).map(str::trim).collect();
@@ -130,15 +147,27 @@ fn service(call: &mut Call<'_, '_>) -> Result {
 }
 
 fn status(instance: &Json) -> &'static str {
-    let is_maintenance = |id: &str| id.starts_with("_node_maintenance") || id.starts_with("_service_maintenance");
-    let has = |status: &str, check: &Json| match check["CheckID"].as_str() {
-        Some(id) if is_maintenance(id) => status == "maintenance",
-        _ => check["Status"] == status,
+    let checks = items_of(&instance["Checks"]);
+    worst(checks.map(|check| ["CheckID", "Status"].map(|field| check[field].as_str().unwrap_or_default())))
+}
+
+/// The method `.AggregatedStatus` of a list of checks.
+pub(super) fn aggregated_status(call: &mut Call<'_, '_>) -> Result {
+    let fields = |check: &Value| {
+        let Value::Map(check) = check else { return None };
+        Some([check.entries().get("CheckID")?.to_string(), check.entries().get("Status")?.to_string()])
     };
-    STATUSES
-        .into_iter()
-        .find(|status| items_of(&instance["Checks"]).any(|check| has(status, check)))
-        .unwrap_or("passing")
+    let checks: Vec<_> = call.list(0)?.iter().map(fields).collect::<Option<_>>().ok_or("the list is not of checks")?;
+    Ok(worst(checks.iter().map(|check| check.each_ref().map(String::as_str))).into())
+}
+
+/// The worst status among checks, each given by its id and its status.
+fn worst<'a>(checks: impl Iterator<Item = [&'a str; 2]>) -> &'static str {
+    let rank = |[id, status]: [&str; 2]| {
+        let is_maintenance = id.starts_with("_node_maintenance") || id.starts_with("_service_maintenance");
+        STATUSES.iter().position(|known| *known == if is_maintenance { "maintenance" } else { status })
+    };
+    checks.filter_map(rank).min().map_or("passing", |rank| STATUSES[rank])
 }
 
 fn texts(json: &Json) -> Value {

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::{Call, Function, Result, shallow, strict, time};
+use super::{Call, Function, Result, consul, shallow, strict, time};
 use crate::did_you_mean;
 use crate::value::{Entries, Kind, Map, UNKNOWN, Value};
 
@@ -19,7 +19,10 @@ const OF_SCRATCH: &[Function] = &[
         _ => Ok(Value::list(Vec::<Value>::new())),
     }),
 ];
-const OF_LIST: &[Function] = &[strict("Contains", 2..=2, |call| Ok(call.list(0)?.contains(&call.arguments[1]).into()))];
+const OF_LIST: &[Function] = &[
+    strict("Contains", 2..=2, |call| Ok(call.list(0)?.contains(&call.arguments[1]).into())),
+    strict("AggregatedStatus", 1..=1, consul::aggregated_status),
+];
 const OF_ANY: &[Function] = &[strict("String", 1..=1, |call| Ok(call.arguments[0].to_string().into()))];
 
 pub(crate) fn field(of: &Value, name: &str, mut call: Call<'_, '_>) -> Result {

@@ -83,6 +83,8 @@ impl Directive<'_> {
             ('g' | 'v', Some(_)) => value.to_string(),
             ('c', Some(_)) => integer()?.try_into().ok().and_then(char::from_u32).ok_or_else(wrong_type)?.into(),
             ('x', None) => hex::encode(value.bytes().ok_or_else(wrong_type)?),
+            // A number from JSON is let through, since Go holds those of Vault's secrets as strings.
+            ('s' | 'q', _) if matches!(value, Value::Nil | Value::Bool(_) | Value::Int(_)) => return Err(wrong_type()),
             ('s' | 'v', _) => cut(value.to_string()),
             ('q', _) if let Value::List(items, _) = value => {
                 Value::list(items.iter().map(|item| quote(&item.to_string()))).to_string()

@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
+use unicode_segmentation::UnicodeSegmentation;
+
 use super::printf::quote;
 use super::{ANY, Call, Function, Result, strict};
 use crate::state::{check_bytes, check_items};
@@ -14,7 +16,8 @@ const LETTERS: &str = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
 pub(super) const ALL: &[Function] = &[
     strict("toLower sprig_lower", 1..=1, |call| Ok(call.text(0)?.to_lowercase().into())),
     strict("toUpper sprig_upper", 1..=1, |call| Ok(call.text(0)?.to_uppercase().into())),
-    strict("toTitle sprig_title", 1..=1, |call| Ok(title(&call.text(0)?).into())),
+    strict("toTitle", 1..=1, |call| Ok(title_by_unicode(&call.text(0)?).into())),
+    strict("sprig_title", 1..=1, |call| Ok(title(&call.text(0)?).into())),
     strict("trimSpace sprig_trim", 1..=1, |call| Ok(call.text(0)?.trim().into())),
     strict("trim sprig_trimAll", 2..=2, |call| {
         let set: BTreeSet<_> = call.text(0)?.chars().collect();
@@ -151,6 +154,17 @@ fn split<'a>(call: &mut Call<'_, '_>, text: &'a str, separator: &str) -> Result<
     gather(call, text.split(separator).filter(|part| !(separator.is_empty() && part.is_empty())))
 }
 
+/// Capitalises the first letter of each word, where Unicode says what a word is: `it's` and `a.b` are one each.
+fn title_by_unicode(text: &str) -> String {
+    let capital = |word: &str| {
+        let (before, word) = word.split_at(word.find(char::is_alphabetic).unwrap_or(word.len()));
+        let mut rest = word.chars();
+        before.chars().chain(rest.next().into_iter().flat_map(char::to_uppercase)).chain(rest).collect::<String>()
+    };
+    text.split_word_bounds().map(capital).collect()
+}
+
+/// Capitalises whatever follows a character that is no letter, digit or `_`.
 fn title(text: &str) -> String {
     let capital = |word: &str| {
         let mut rest = word.chars();

@@ -9,8 +9,10 @@ use super::{ANY, Call, Function, Result, number_of, sorted_texts, strict, text_o
 use crate::value::Value;
 
 pub(super) const ALL: &[Function] = &[
-    strict("secret", 1..=ANY, |call| call.require(request(call)?, secret).map(true_once_known)),
-    strict("pkiCert", 1..=ANY, |call| call.require(request(call)?, certificate).map(true_once_known)),
+    strict("secret", 1..=ANY, |call| {
+        call.require(request(call, call.arguments.len() > 1)?, secret).map(true_once_known)
+    }),
+    strict("pkiCert", 1..=ANY, |call| call.require(request(call, true)?, certificate).map(true_once_known)),
     strict("secrets", 1..=1, |call| {
         call.read(Input::Secrets { path: path(call)? }, |_, _, json| {
             Ok(sorted_texts(&json.unwrap_or(&Json::Null)["data"]["keys"]))
@@ -22,7 +24,7 @@ fn path(call: &Call<'_, '_>) -> Result<String> {
     Ok(call.text(0)?.trim().trim_matches('/').into())
 }
 
-fn request(call: &Call<'_, '_>) -> Result<Input> {
+fn request(call: &Call<'_, '_>, is_write: bool) -> Result<Input> {
     let mut data = Vec::new();
     for position in 1..call.arguments.len() {
         match call.text(position)?.split_once('=') {
@@ -30,6 +32,9 @@ fn request(call: &Call<'_, '_>) -> Result<Input> {
             None if call.text(position)?.is_empty() => {}
             None => return Err(format!("argument {} is not `name=value`", position + 1)),
         }
+    }
+    if is_write && data.is_empty() {
+        data.push(Default::default());
     }
     data.sort();
     Ok(Input::Secret { path: path(call)?, data })

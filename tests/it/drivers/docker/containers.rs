@@ -2,6 +2,7 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::path::PathBuf;
 use std::process::Stdio;
 
 use serde_json::Value;
@@ -9,7 +10,7 @@ use serde_json::Value;
 use crate::support::docker::{AWAIT_GO, DockerNode, DockerProxy, docker, docker_task, has_image};
 use crate::support::jobs::{await_alloc, task_events};
 use crate::support::jobspec::{self, IDLE, NO_RETRIES, job, task};
-use crate::support::{Output, until};
+use crate::support::{Output, until, until_some};
 
 const PRESTART: &str = "lifecycle { hook = \"prestart\" }";
 
@@ -302,4 +303,54 @@ fn containers_and_processes_meet_in_their_groups_network_and_leave_nothing() {
     await_alloc(&node.cluster, "complete");
     assert_eq!(node.containers(), [""; 0]);
     until("the anchor's image is gone", || !has_image(&format!("drover-anchor:{}", node.node_id)));
+}
+
+#[test]
+#[ignore = "needs root, Docker and busybox-static"]
+fn a_container_is_weighed_against_the_sum_of_the_supervisors_tasks() {
+    let node = DockerNode::new("");
+    let isolated = |name: &str, mhz: u32, script: &str| {
+        jobspec::exec_task(name, script, "", &format!("resources {{ cpu = {mhz} }}"))
+    };
+    let container = node.task("exec sleep 8351", "", "kill_signal = \"SIGKILL\"\nresources { cpu = 8000 }");
+    let ending = isolated("b", 3000, "until [ -e /alloc/go ]; do sleep 0.02; done");
+    node.cluster.run_job(&job("batch", &[&container, &isolated("a", 2000, "exec sleep 8352"), &ending]));
+    let alloc = await_alloc(&node.cluster, "running");
+    let cpu_cgroup = |pid: &str| {
+        let all = std::fs::read_to_string(format!("/proc/{}/cgroup", pid.trim())).unwrap();
+        let of = |wanted: &str| {
+            let has = |line: &&str| line.split(':').nth(1).unwrap().split(',').any(|name| name == wanted);
+            Some(PathBuf::from(format!("/sys/fs/cgroup/{wanted}{}", all.lines().find(has)?.rsplit(':').next()?)))
+        };
+        of("cpu").or_else(|| of("")).unwrap()
+    };
+    let task = until_some("it runs", || node.cluster.processes("8352").pop());
+    let supervisor = cpu_cgroup(&task.as_raw_pid().to_string()).parent().unwrap().to_owned();
+    let pid = until_some("the container runs", || {
+        Some(docker(&["inspect", "--format={{.State.Pid}}", &node.containers().pop()?]).ok()).filter(|pid| pid != "0\n")
+    });
+    assert_eq!(cpu_cgroup(&pid).parent(), supervisor.parent());
+
+    let weighs = |shares: &str, weight: &str| {
+        let has = |file, value| std::fs::read_to_string(supervisor.join(file)).is_ok_and(|text| text.trim() == value);
+        has("cpu.shares", shares) || has("cpu.weight", weight)
+    };
+    until("both tasks count", || weighs("5000", "192"));
+    node.go(&alloc);
+    until("one task counts", || weighs("2000", "77"));
+    let described = format!("/v1/node/{}", node.node_id);
+    node.cluster
+        .live()
+        .await_json(&described, |node| node["Attributes"]["driver.docker.runtimes"].to_string().contains("runc"));
+}
+
+#[test]
+#[ignore = "needs Docker and busybox-static"]
+fn a_mount_of_the_task_dir_variable_is_the_tasks_own_directory() {
+    let node = DockerNode::new("");
+    let mount = "volumes = [\"${NOMAD_TASK_DIR}/conf:/conf\"]";
+    let task = node.task("cat /conf/word", mount, &jobspec::template("own", "local/conf/word", ""));
+    node.cluster.run_job(&job("batch", &[NO_RETRIES, &task]));
+    let alloc = await_alloc(&node.cluster, "complete");
+    assert_eq!(node.logs(&alloc), "own");
 }

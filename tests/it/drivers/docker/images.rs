@@ -54,6 +54,30 @@ fn a_refusal_of_the_registry_is_not_tried_again() {
 
 #[test]
 #[ignore = "needs Docker, busybox-static and docker-registry"]
+fn a_mistyped_tag_fails_its_deployment_and_stops_nothing() {
+    let node = DockerNode::new("");
+    let (_registry, image) = node.publish();
+    let update = "update {\n min_healthy_time = \"100ms\"\n auto_revert = true\n}";
+    let release = |image: &str| {
+        node.cluster
+            .write("j.hcl", &job("service", &[update, &docker_task("t", image, AWAIT_GO, &auth(PASSWORD), "")]));
+        node.cluster.cli(&["job", "run", "j.hcl"])
+    };
+    release(&image).ok();
+    let before = (await_alloc(&node.cluster, "running"), node.containers());
+
+    let mistyped = format!("{image}0");
+    let failed = release(&mistyped);
+    assert!(failed.code != 0 && failed.text().contains(&mistyped), "{failed:?}");
+    let reverted =
+        |deployment: &serde_json::Value| deployment["JobVersion"] == 2 && deployment["Status"] == "successful";
+    node.cluster.live().await_json("/v1/job/j/deployment", reverted);
+    assert_eq!(node.cluster.allocs("j").len(), 1);
+    assert_eq!((await_alloc(&node.cluster, "running"), node.containers()), before);
+}
+
+#[test]
+#[ignore = "needs Docker, busybox-static and docker-registry"]
 fn credentials_come_from_the_nodes_file_or_the_helper_that_it_names() {
     let node = DockerNode::new("auth { config = \"@DIR@/config.json\" }");
     let (_registry, image) = node.publish();

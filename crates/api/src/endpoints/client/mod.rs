@@ -3,6 +3,7 @@
 mod exec;
 pub(super) mod files;
 mod lifecycle;
+mod ports;
 mod stats;
 mod usage;
 
@@ -21,6 +22,7 @@ pub(super) fn routes() -> Vec<Route> {
         write(PUT, "/v1/client/allocation/{alloc}/signal", Alloc(AllocLifecycle), lifecycle::signal),
         write(PUT, "/v1/client/allocation/{alloc}/restart", Alloc(AllocLifecycle), lifecycle::restart),
         read(GET, "/v1/client/allocation/{alloc}/stats", Alloc(ReadJob), stats::read),
+        read(GET, "/v1/client/allocation/{alloc}/ports", Alloc(ReadJob), ports::probe),
         write(GET, "/v1/client/allocation/{alloc}/gc", Alloc(SubmitJob), lifecycle::collect_alloc),
         write(GET, "/v1/client/allocation/{alloc}/exec", Alloc(AllocExec), exec::exec),
         read(GET, "/v1/client/fs/logs/{alloc}", Alloc(ReadLogs), files::logs),

@@ -60,6 +60,19 @@ pub struct Dns {
     pub options: Vec<String>,
 }
 
+impl Dns {
+    /// These settings, with each list that is empty taken from `fallback`.
+    #[must_use]
+    pub fn or(self, fallback: Self) -> Self {
+        let pick = |own: Vec<String>, fallback| if own.is_empty() { fallback } else { own };
+        Self {
+            servers: pick(self.servers, fallback.servers),
+            searches: pick(self.searches, fallback.searches),
+            options: pick(self.options, fallback.options),
+        }
+    }
+}
+
 /// Extra arguments for CNI plugins.
 #[spec]
 pub struct Cni {

@@ -2,6 +2,8 @@
 
 use drover_derive::spec;
 
+use crate::job::schema::{Shape, Spec};
+
 /// A signal, written as in `SIGHUP`.
 #[spec(upper)]
 pub enum Signal {
@@ -38,6 +40,12 @@ pub enum Signal {
 }
 
 impl Signal {
+    /// The name of every signal.
+    pub fn names() -> &'static [&'static str] {
+        let Shape::Choice(names) = Self::SHAPE else { return &[] };
+        names
+    }
+
     /// The signal's number in Linux on x86, Arm and RISC-V.
     pub const fn number(self) -> i32 {
         self as i32
