@@ -16,13 +16,13 @@
 //! | `tracker`, `limits`, `shares`, `cgroup` | Which processes belong to a task, and how much they may use |
 //! | `output`, `logs` | From a task's FIFOs to its rotated log files |
 //! | `process` | Telling a process from a later one with its number, and reading its exit status |
-//! | `reaper`, `exit_file` | The supervisor's parent, which saves exit statuses if the supervisor dies |
+//! | `reaper`, `exit_table` | The supervisor's parent, which saves exit statuses if the supervisor dies |
 //! | `journal` | [`Journal`], a small map on disk, which the node and its drivers use too |
 
 mod cgroup;
 mod client;
 mod deadline;
-mod exit_file;
+mod exit_table;
 mod journal;
 mod limits;
 mod logs;

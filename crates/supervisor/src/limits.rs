@@ -49,12 +49,11 @@ impl Limits {
                 ("memory.swap.max", 0, true),
                 ("memory.low", if reserved < max { reserved } else { 0 }, true),
             ],
-            (_, false) => vec![
-                ("memory.limit_in_bytes", max, false),
-                ("memory.memsw.limit_in_bytes", max, true),
-                ("memory.swappiness", 0, true),
-                ("memory.soft_limit_in_bytes", reserved, true),
-            ],
+            (_, false) => {
+                let limits = [("memory.limit_in_bytes", max, false), ("memory.memsw.limit_in_bytes", max, true)];
+                let reservation = (reserved < max).then_some(("memory.soft_limit_in_bytes", reserved, true));
+                limits.into_iter().chain(reservation).collect()
+            }
         }
     }
 
@@ -124,8 +123,7 @@ impl Limiter {
         let Some(tracker_dir) = tracker.cgroup() else {
             return if has_memory_limit || !limits.is_cpu_optional { Err(LimitError::NoCgroups) } else { Ok(()) };
         };
-        let parents =
-            self.parents.get_or_insert_with(|| CONTROLLERS.map(|controller| ParentCgroup::create(&[controller])));
+        let parents = self.parents.get_or_insert_with(|| CONTROLLERS.map(create_v1_parent));
         for (controller, parent) in CONTROLLERS.into_iter().zip(parents) {
             let is_optional = controller == "cpu" && limits.is_cpu_optional;
             let is_set = if controller == "cpu" { limits.cpu_mhz.is_some() } else { has_memory_limit };
@@ -157,6 +155,15 @@ impl Limiter {
             self.sums.remove(dir);
         }
     }
+}
+
+fn create_v1_parent(controller: &str) -> Option<ParentCgroup> {
+    let parent = ParentCgroup::create(&[controller])?;
+    if controller == "memory" {
+        // Each cgroup that is made below inherits it.
+        cgroup::write(&parent.dir.join("memory.swappiness"), "0").ok();
+    }
+    Some(parent)
 }
 
 /// On v2 a cgroup has a controller only if all those above it hand it down.

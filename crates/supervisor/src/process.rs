@@ -11,7 +11,7 @@ use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Signal, WaitId, WaitIdOptions};
 use serde::{Deserialize, Serialize};
 
-use crate::exit_file;
+use crate::exit_table;
 use crate::run::Exit;
 
 const START_TIME_FIELD: usize = 22;
@@ -73,7 +73,7 @@ pub(crate) fn exit_of(identity: &ProcessIdentity, process: &OwnedFd) -> Option<E
     }
     // A zombie still takes signals. Ask this first: both sources below are written before the zombie is gone.
     let is_reaped = rustix::process::pidfd_send_signal(process, Signal::KILL) == Err(Errno::SRCH);
-    exit_file::read(identity).or_else(|| exit_from_pidfd(process)).or(is_reaped.then_some(Exit::Orphaned))
+    exit_table::read(identity).or_else(|| exit_from_pidfd(process)).or(is_reaped.then_some(Exit::Orphaned))
 }
 
 /// From Linux 6.15 on, whoever holds a pidfd can read the exit status once the real parent has reaped the process.

@@ -1,7 +1,7 @@
 //! The supervisor's parent, which saves what would be lost if the supervisor were killed.
 //!
-//! The reaper is a child subreaper, so the tasks of a dead supervisor become its children, and it writes their exit status to their
-//! [`exit_file`]s. It also holds their FIFOs open, because a FIFO's content is dropped with its last descriptor. It
+//! The reaper is a child subreaper, so the tasks of a dead supervisor become its children, and it writes their exit status to the
+//! [`exit_table`]. It also holds their FIFOs open, because a FIFO's content is dropped with its last descriptor. It
 //! shares only the directory with its supervisor, and so needs no upgrade when the supervisor has one.
 
 use std::collections::HashMap;
@@ -20,7 +20,7 @@ use rustix::process::{Pid, WaitOptions};
 
 use crate::process::{self, ProcessIdentity};
 use crate::run::Exit;
-use crate::{exit_file, output};
+use crate::{exit_table, output};
 
 /// The reaper's `comm`, by which a supervisor that has been upgraded knows that it has one.
 const NAME: &CStr = c"drover-reaper";
@@ -86,7 +86,7 @@ fn run(supervisor: i32) -> io::Result<()> {
                 Ok(Some((pid, exit))) => {
                     // The status is written first, so a supervisor that finds the process gone also finds its status.
                     if let Ok(process) = ProcessIdentity::of(pid.as_raw_pid(), &boot) {
-                        exit_file::write(&process, &exit);
+                        exit_table::write(&process, &exit);
                     }
                     rustix::process::waitpid(Some(pid), WaitOptions::empty()).ok();
                     if let Some(fifos) = fifos.as_mut().filter(|_| pid.as_raw_pid() == supervisor) {

@@ -16,6 +16,7 @@ use rustix::process::{Rlimit, Signal};
 use self::fds::RunFds;
 use self::record::{ActiveRun, RunRecord};
 use crate::deadline::{Deadlines, DueAction, uptime};
+use crate::exit_table::{self, ExitTable};
 use crate::journal::{Journal, JournalError};
 use crate::limits::{LimitCgroups, LimitError, Limiter};
 use crate::output::{self, Output, STREAMS};
@@ -23,7 +24,7 @@ use crate::poller::{Poller, SERIALS, Source, TaskFd};
 use crate::process::{self, ProcessIdentity};
 use crate::run::{Command, Ended, Exit, Launch, Run};
 use crate::tracker::{ProcessTracker, TrackerFactory};
-use crate::{exit_file, sandbox, spawn};
+use crate::{sandbox, spawn};
 
 const FORMAT: u32 = 1;
 /// Kernels before 6.9 do not announce that another process has reaped a child, so the supervisor looks this often.
@@ -56,6 +57,7 @@ pub(crate) struct Tasks {
     fds: HashMap<u64, RunFds>,
     trackers: TrackerFactory,
     limiter: Limiter,
+    exits: ExitTable,
     has_warned_of_limits: bool,
     /// What the agent has yet to put in its log.
     pub warning: Option<String>,
@@ -81,8 +83,10 @@ impl Tasks {
     /// Takes over whatever an earlier supervisor left in the current directory.
     pub(crate) fn recover(poller: &Poller, files_limit: Rlimit) -> io::Result<Self> {
         let journal = Journal::open(Path::new("./journal"), FORMAT).map_err(io::Error::other)?;
+        let records: BTreeMap<String, RunRecord> = journal.read("").map_err(io::Error::other)?;
         let mut tasks = Self {
-            records: journal.read("").map_err(io::Error::other)?,
+            exits: ExitTable::recover(records.values().filter_map(|record| Some(&record.active.as_ref()?.main))),
+            records,
             journal,
             fds: HashMap::new(),
             trackers: TrackerFactory::new(),
@@ -100,23 +104,21 @@ impl Tasks {
             must_sync: false,
             unreported: BTreeSet::new(),
         };
-        tasks.remove_stray_files()?;
+        tasks.remove_stray_fifos()?;
         for key in tasks.records.keys().cloned().collect::<Vec<_>>() {
             tasks.adopt(poller, key)?;
         }
         Ok(tasks)
     }
 
-    /// Removes FIFOs and exit files that no run has. An earlier supervisor may have died before
+    /// Removes FIFOs that no run has. An earlier supervisor may have died before
     /// it recorded a start, or just after it recorded an end.
-    fn remove_stray_files(&self) -> io::Result<()> {
+    fn remove_stray_fifos(&self) -> io::Result<()> {
         let active = self.records.values().filter_map(|record| record.active.as_ref());
-        let wanted: BTreeSet<_> = active.flat_map(ActiveRun::files).collect();
+        let wanted: BTreeSet<_> = active.flat_map(ActiveRun::fifos).collect();
         for entry in fs::read_dir(".")?.flatten() {
             let name = PathBuf::from(entry.file_name());
-            let belongs_to_a_task = output::is_fifo_name(&name)
-                || name.extension().is_some_and(|extension| extension == exit_file::EXTENSION);
-            if belongs_to_a_task && !wanted.contains(&name) {
+            if output::is_fifo_name(&name) && !wanted.contains(&name) {
                 fs::remove_file(name).ok();
             }
         }
@@ -135,10 +137,10 @@ impl Tasks {
         let is_gone = fds.process.is_none();
         if is_gone {
             let unknown = if active.main.boot_id == self.boot_id { Exit::Orphaned } else { Exit::Rebooted };
-            active.exit.get_or_insert_with(|| exit_file::read(&active.main).unwrap_or(unknown));
+            active.exit.get_or_insert_with(|| exit_table::read(&active.main).unwrap_or(unknown));
         } else {
-            // A supervisor of release 0.2 made no exit file.
-            exit_file::create(&active.main);
+            // A supervisor of release 0.2 kept no table of exits.
+            self.exits.add(&active.main);
         }
         self.fds.insert(serial, fds);
         if is_gone {
@@ -243,7 +245,7 @@ impl Tasks {
         };
         self.fds.insert(serial, fds);
         self.gated.push(serial);
-        exit_file::create(&main);
+        self.exits.add(&main);
         Ok(ActiveRun {
             serial,
             main,
@@ -272,6 +274,7 @@ impl Tasks {
         }
         for run in self.finished.drain(..) {
             self.limiter.release(&run.tracker);
+            self.exits.remove(&run.main);
             run.remove();
         }
         saved

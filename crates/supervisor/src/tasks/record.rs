@@ -1,12 +1,10 @@
 //! What the journal keeps of each task, from which a later supervisor takes over.
 
-use std::fs;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use crate::exit_file;
 use crate::limits::LimitCgroups;
 use crate::output::{self, STREAMS};
 use crate::process::ProcessIdentity;
@@ -50,19 +48,15 @@ pub(super) struct ActiveRun {
 }
 
 impl ActiveRun {
-    /// The run's files in the supervisor's directory.
-    pub(super) fn files(&self) -> [PathBuf; 3] {
-        let [stdout, stderr] = STREAMS.map(|stream| output::fifo_path(self.serial, stream));
-        [stdout, stderr, exit_file::name(&self.main).into()]
+    pub(super) fn fifos(&self) -> [PathBuf; 2] {
+        STREAMS.map(|stream| output::fifo_path(self.serial, stream))
     }
 
-    /// Removes the run's cgroups and files.
+    /// Removes the run's cgroups and FIFOs.
     pub(super) fn remove(self) {
         self.tracker.remove();
         self.limit_cgroups.remove();
-        for file in self.files() {
-            fs::remove_file(file).ok();
-        }
+        output::remove_fifos(self.serial);
     }
 
     pub(super) fn started(&self) -> Started {

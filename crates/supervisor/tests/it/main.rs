@@ -178,7 +178,7 @@ async fn the_reaper_keeps_the_exit_and_last_output_of_a_task_that_no_supervisor_
     let mut left: Vec<_> =
         fs::read_dir(fixture.dir.join("keeper")).unwrap().map(|file| file.unwrap().file_name()).collect();
     left.sort();
-    assert_eq!(left, ["journal", "lock", "socket"]);
+    assert_eq!(left, ["exits", "journal", "lock", "socket"]);
     until("the reaper has gone", || !alive(reaper)).await;
 }
 
