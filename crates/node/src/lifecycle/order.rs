@@ -21,10 +21,10 @@ pub(super) struct StartGate {
 impl StartGate {
     pub(super) fn is_due(&self, task: &TaskLifecycle, policy: &TaskPolicy, now: Timestamp) -> bool {
         let is_open = self.open.contains(&policy.role);
+        let awaits_earlier = self.first_restarting.is_some_and(|role| role < policy.role);
         match task.step {
-            TaskStep::Waiting => is_open,
+            TaskStep::Waiting => is_open && !awaits_earlier,
             TaskStep::Backoff(timer) => {
-                let awaits_earlier = self.first_restarting.is_some_and(|role| role < policy.role);
                 let awaits_stops = task.is_restarting && self.last_stopping >= Some(policy.stop_rank());
                 timer.is_over(now) && (task.has_started || is_open) && !awaits_earlier && !awaits_stops
             }

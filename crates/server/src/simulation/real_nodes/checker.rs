@@ -91,9 +91,7 @@ impl ProcessChecker {
     }
 
     pub(super) fn note_restart_request(&mut self, alloc: AllocId, now: Duration) {
-        if let Some(history) = self.allocs.get_mut(&alloc) {
-            history.restart_asked_at.get_or_insert(now);
-        }
+        self.allocs.entry(alloc).or_default().restart_asked_at.get_or_insert(now);
     }
 
     fn of_alloc(&self, alloc: AllocId) -> impl Iterator<Item = &Process> {
@@ -154,7 +152,8 @@ impl ProcessChecker {
         let key = &info.key;
         let task = key.task_name();
         let other = self.of_alloc(info.alloc).next().map(|other| other.info.key.clone());
-        let history = self.allocs.entry(info.alloc).or_insert_with(|| History { host, ..History::default() });
+        let history = self.allocs.entry(info.alloc).or_default();
+        history.host = host;
         assert!(task == POSTSTOP || !history.has_begun_poststop, "start order: {key} starts after the poststop task");
         let has_started = |task: &str| !shape.has(task) || history.started_in_this_boot.contains(task);
         match task {
