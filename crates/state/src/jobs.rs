@@ -47,7 +47,7 @@ pub struct JobRecord {
     /// Whether the current version is a revert to a stable one, and so has no canaries and no `after` to wait for.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub returns_to_stable: bool,
-    /// What the dispatch set, if this is a dispatched job that an edit of its parent may reach.
+    /// What the dispatch set, if this is a dispatched job. It outlasts an edit of the parent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) overrides: Option<Box<DispatchOverrides>>,
     /// Allocation counts by group. Allocations that have ended stay counted after they are collected.

@@ -45,6 +45,12 @@ impl DispatchOverrides {
         }
     }
 
+    /// Whether the dispatch of `child` gave all that `rules` require.
+    pub fn satisfies(&self, rules: &Parameterized, child: &Job, payload: &[u8]) -> bool {
+        let is_given = |key: &String| self.meta_keys.contains(key) && child.meta.contains_key(key);
+        rules.meta_required.iter().all(is_given) && (rules.payload != PayloadRule::Required || !payload.is_empty())
+    }
+
     /// The dispatched job `child`, made again from a later version of its parent. It keeps its schedule if the parent
     /// has none any more, and gets none if it had none.
     pub fn apply(&self, parent: &Job, child: &Job) -> Job {

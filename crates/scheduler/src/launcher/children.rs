@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use drover_model::JobKey;
-use drover_model::launch::{JobRole, LaunchGate};
+use drover_model::launch::LaunchGate;
 use drover_state::{JobRecord, JobStatus, State};
 
 use crate::cluster::QueueRank;
@@ -16,7 +16,7 @@ pub(super) struct ChildJobs {
     purged: BTreeMap<JobKey, JobKey>,
     /// The parents that may be able to start a queued child.
     dirty: BTreeSet<JobKey>,
-    /// The parents that may have been edited, and their children that may then have an outdated schedule.
+    /// The parents that may have been edited, and their children that may then be outdated.
     edited: BTreeSet<JobKey>,
     outdated: BTreeSet<JobKey>,
 }
@@ -62,7 +62,7 @@ impl ChildJobs {
         if self.entries.contains_key(job) {
             self.note_purge(state, job);
         }
-        if record.is_some_and(|record| record.current.role() == JobRole::Parameterized) {
+        if record.is_some_and(|record| record.current.is_parent()) {
             self.edited.insert(job.clone());
         }
         let left = self.entries.remove(job).map(|entry| self.leave(entry));
@@ -125,8 +125,8 @@ impl ChildJobs {
         siblings.active.first().map(|rank| &rank.job).or(siblings.purged.first())
     }
 
-    /// A dispatched job with a schedule, whose parent has been edited since.
-    pub(super) fn next_outdated_schedule(&mut self, state: &State) -> Option<JobKey> {
+    /// A child that has a schedule or waits for capacity, and whose parent has been edited since.
+    pub(super) fn next_outdated(&mut self, state: &State) -> Option<JobKey> {
         let is_outdated = |job: &JobKey| state.newer_parent(job).is_some();
         while let Some(parent) = self.edited.pop_first() {
             let active = self.by_parent.get(&parent).into_iter().flat_map(|siblings| &siblings.active);

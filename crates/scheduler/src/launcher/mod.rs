@@ -79,7 +79,7 @@ impl Launcher {
             let is_outdated = state.newer_parent(&job).is_some();
             Command::Launch(if is_outdated { LaunchCommand::Refresh(job) } else { LaunchCommand::Release(job) })
         };
-        (self.children.next_outdated_schedule(state).map(|job| Command::Launch(LaunchCommand::Refresh(job))))
+        (self.children.next_outdated(state).map(|job| Command::Launch(LaunchCommand::Refresh(job))))
             .or_else(|| self.dependents.next_dirty(state).map(release))
             .or_else(|| self.next_scheduled(state, now, ids))
             .or_else(|| self.dependents.next_new(state).map(release))

@@ -295,6 +295,8 @@ fn an_edit_of_a_parent_reaches_its_queued_runs_and_keeps_what_their_dispatch_set
     let [first, second] = [(); 2].map(|()| world.dispatch("report", dispatch()));
     world.sync_nodes();
     world.submit(&parent("v1", "new"));
+    // A stop of the parent ends its launches, and does not take the edit back.
+    world.command(&Command::StopJob { job: key("report"), purge: false, skip_delays: false, eval: world.eval() });
     world.exit_all(&first, 0);
 
     let command = |job: &str| world.record(job).job().groups[0].tasks[0].config["command"].clone();
@@ -302,6 +304,22 @@ fn an_edit_of_a_parent_reaches_its_queued_runs_and_keeps_what_their_dispatch_set
     let run = world.record(&second).job();
     assert_eq!((run.priority, &*run.meta["given"], &*run.meta["default"]), (70, "mine", "new"));
     assert_eq!(world.live(&second).len(), 1);
+}
+
+#[test]
+fn an_edit_of_a_parent_reaches_a_run_that_waits_for_a_node_unless_it_requires_more_than_the_run_has() {
+    let parent = |command, rules| batch("report").command(command).set("ParameterizedJob", rules);
+    let mut world = World::new(&[]);
+    world.submit(&parent("v0", json!({"MetaOptional": ["day"]})));
+    let with = world.dispatch("report", Dispatch { meta: [("day".into(), "1".into())].into(), ..Dispatch::default() });
+    let without = world.dispatch("report", Dispatch::default());
+    let commands = |world: &World| {
+        [&with, &without].map(|job| world.record(job).job().groups[0].tasks[0].config["command"].clone())
+    };
+    world.submit(&parent("v1", json!({"MetaRequired": ["day"]})));
+    assert_eq!(commands(&world), ["v1", "v0"]);
+    world.submit(&parent("v2", json!({"MetaOptional": ["day"], "Payload": "required"})));
+    assert_eq!(commands(&world), ["v1", "v0"]);
 }
 
 #[test]

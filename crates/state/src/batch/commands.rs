@@ -12,7 +12,7 @@ use drover_model::{EvalId, Format, Job, JobKey, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::LaunchRejection;
-use crate::{Change, Rejection, State, Txn};
+use crate::{Change, Counts, JobRecord, JobStatus, Rejection, State, Txn};
 
 /// A launch of a child job, or the release of a held job.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -45,16 +45,22 @@ impl State {
     }
 
     /// The current version of a child's parent, if that is newer than the child, and the child has yet to start or has
-    /// a schedule.
+    /// a schedule. A dispatched child keeps its version if the new one requires more than its dispatch gave.
     pub fn newer_parent(&self, child: &JobKey) -> Option<&Arc<JobVersion>> {
         let child = self.job(child).filter(|child| !child.current.stopped && self.format() >= Format::Three)?;
-        let parent = &self.job(&child.current.origin.as_ref()?.parent)?.current;
-        let is_newer = parent.submitted.index > child.current.submitted.index && !parent.stopped;
+        let origin = child.current.origin.as_ref()?;
+        let parent = &self.job(&origin.parent)?.current;
+        let is_newer = parent.submitted.index > child.current.submitted.index;
         let is_same_kind = parent.is_parent() && parent.job.kind == child.job().kind;
-        let has_runs_to_come = child.gate.is_some() || child.current.is_parent();
-        Some(parent).filter(|parent| {
-            is_newer && is_same_kind && has_runs_to_come && self.check_capabilities(&parent.job).is_ok()
-        })
+        let was_never_placed =
+            child.status() != JobStatus::Dead && child.counts.values().all(|counts| *counts == Counts::default());
+        let has_runs_to_come = child.gate.is_some() || was_never_placed || child.current.is_parent();
+        let is_fit = || {
+            let rules = parent.job.parameterized.as_ref().filter(|_| origin.cause == LaunchCause::Dispatched);
+            rules.is_none_or(|rules| overrides_of(child).satisfies(rules, child.job(), &origin.payload))
+                && self.check_capabilities(&parent.job).is_ok()
+        };
+        (is_newer && is_same_kind && has_runs_to_come && is_fit()).then_some(parent)
     }
 
     /// The first of the jobs that `nth` makes whose id is not in use.
@@ -67,6 +73,10 @@ impl State {
             }
         }
     }
+}
+
+fn overrides_of(child: &JobRecord) -> DispatchOverrides {
+    child.overrides.as_deref().cloned().unwrap_or_else(|| DispatchOverrides::assumed_for(child.job()))
 }
 
 /// The origin of a job that `parent` launches. All runs of a dispatched periodic job inherit its payload.
@@ -115,10 +125,7 @@ impl Txn<'_> {
         let Some((parent, child)) = self.state.newer_parent(key).zip(self.state.job(key)) else { return };
         let old = child.job();
         let job = match child.current.origin.as_ref().map(|origin| origin.cause) {
-            Some(LaunchCause::Dispatched) => {
-                let overrides = child.overrides.as_deref().cloned();
-                overrides.unwrap_or_else(|| DispatchOverrides::assumed_for(old)).apply(&parent.job, old)
-            }
+            Some(LaunchCause::Dispatched) => overrides_of(child).apply(&parent.job, old),
             _ => Job { id: old.id.clone(), name: old.name.clone(), periodic: None, ..Job::clone(&parent.job) },
         };
         self.add_version(key, Arc::new(job), lines_of(parent), false);
@@ -175,8 +182,7 @@ impl Txn<'_> {
         );
         let can_store_overrides = self.state.format() >= Format::Three;
         if let Some(record) = self.touch_job(&child).filter(|_| can_store_overrides) {
-            let may_be_refreshed = record.gate.is_some() || record.current.is_parent();
-            record.overrides = may_be_refreshed.then(|| Box::new(dispatch.overrides()));
+            record.overrides = Some(Box::new(dispatch.overrides()));
         }
         Ok(())
     }
