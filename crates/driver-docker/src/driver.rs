@@ -246,7 +246,10 @@ impl Driver for DockerDriver {
             let Some(spec) = spec else { return Ok(()) };
             let lease = context.images.lease(&spec.name);
             let getter = ImageGetter { context: &context, spec: &spec, lease: &lease, notify: &drop };
-            let Err(cause) = getter.get().await else { return Ok(()) };
+            let Err(cause) = getter.get().await else {
+                lease.release_prefetched();
+                return Ok(());
+            };
             let error = ImageUnavailable { image: spec.written.clone(), cause };
             let reason = request.redactor.as_written(&error.to_string());
             Err(if error.is_permanent() { PrefetchError::Refused(reason) } else { PrefetchError::Failed(reason) })

@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 use crate::version::Revision;
 use crate::{AllocId, NodeId};
 
+/// How many other nodes are tried when one fails to get an image.
+pub const OTHER_NODES_MAX: usize = 8;
+
 /// The images that a running allocation's replacement needs, and the node that is to have them.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Prefetch {
@@ -17,8 +20,8 @@ pub struct Prefetch {
     pub revision: Revision,
     pub node: NodeId,
     pub status: PrefetchStatus,
-    /// The nodes that were tried before this one, and were refused an image.
-    pub refused_on: Vec<NodeId>,
+    /// The nodes that have failed to get an image. `node` is among them once no other is left to try.
+    pub failed_on: Vec<NodeId>,
 }
 
 /// How far a node has got with a [`Prefetch`].
@@ -32,9 +35,25 @@ pub enum PrefetchStatus {
     Done,
 }
 
+impl PrefetchStatus {
+    pub fn is_failure(&self) -> bool {
+        matches!(self, Self::Failing(_) | Self::Refused(_))
+    }
+}
+
 impl Prefetch {
+    /// Whether the search for a node that can get the images is over.
+    pub fn is_on_last_node(&self) -> bool {
+        self.failed_on.contains(&self.node) || self.failed_on.len() > OTHER_NODES_MAX
+    }
+
+    pub fn needs_another_node(&self) -> bool {
+        self.status.is_failure() && !self.is_on_last_node()
+    }
+
+    /// Whether the image was refused, and no other node is left to try.
     pub fn is_refused(&self) -> bool {
-        matches!(self.status, PrefetchStatus::Refused(_))
+        matches!(self.status, PrefetchStatus::Refused(_)) && self.is_on_last_node()
     }
 }
 

@@ -7,6 +7,7 @@ use drover_model::alloc::Alloc;
 use drover_model::job::JobKind;
 use drover_model::node::Node;
 use drover_model::plan::Plan;
+use drover_model::prefetch::Prefetch;
 use drover_model::{Index, JobKey, NodeId, Timestamp, VolumeId};
 use drover_state::{Change, Command, JobRecord, State};
 
@@ -138,7 +139,15 @@ impl Scheduler {
             Change::Alloc { before: Some(before), after: Some(after) } => self.alloc_changed(state, before, after),
             Change::Alloc { after: None, .. } | Change::Deployment { .. } | Change::Ended(_) | Change::Violation(_) => {
             }
-            Change::PrefetchesOrdered(job) => self.track_prefetches(state, job),
+            Change::PrefetchesOrdered(job) => {
+                self.track_prefetches(state, job);
+                // A plan has found no other node to try, so the next pass can fail the deployment.
+                if let Some(record) =
+                    state.job(job).filter(|job| job.backlog.prefetches.iter().any(Prefetch::is_refused))
+                {
+                    self.queue.add_for_report(state, job, record.modified.at);
+                }
+            }
             Change::PrefetchReported(job) => {
                 if let Some(record) = state.job(job) {
                     self.queue.add_for_report(state, job, record.modified.at);

@@ -22,6 +22,8 @@ use crate::store::{Record, Store};
 
 /// How soon the removal of an image is tried again, if somebody else's container holds it or Docker is away.
 const REMOVAL_RETRY_DELAY: Duration = Duration::from_mins(5);
+/// How long a prefetched image waits for its first task. The allocation that is replaced may take an hour to stop.
+const PREFETCHED_KEPT_MIN: Duration = Duration::from_hours(2);
 
 /// Resolves to the id of the image.
 type Fetch = BoxFuture<'static, Result<String, Arc<FetchError>>>;
@@ -64,6 +66,8 @@ pub(crate) struct Images {
 pub(crate) struct ImageLease {
     images: Arc<Images>,
     pub name: ImageName,
+    /// How long the image stays once the lease is dropped.
+    delay: Duration,
 }
 
 impl Images {
@@ -78,7 +82,7 @@ impl Images {
 
     pub(crate) fn lease(self: &Arc<Self>, name: &ImageName) -> ImageLease {
         self.edit(name, |entry| entry.leases += 1);
-        ImageLease { images: self.clone(), name: name.clone() }
+        ImageLease { images: self.clone(), name: name.clone(), delay: self.plugin.gc.image_delay }
     }
 
     fn edit<T>(&self, name: &ImageName, edit: impl FnOnce(&mut Entry) -> T) -> T {
@@ -182,6 +186,11 @@ fn after(delay: Duration) -> Instant {
 }
 
 impl ImageLease {
+    /// Has the image stay for a task that is still to come.
+    pub(crate) fn release_prefetched(mut self) {
+        self.delay = self.delay.max(PREFETCHED_KEPT_MIN);
+    }
+
     /// Joins the fetch that is under way from the same source, or begins one. A fetch ends when nobody waits for it.
     pub(crate) fn fetch(&self, source: ImageSource) -> (Shared<Fetch>, watch::Receiver<Progress>) {
         self.images.edit(&self.name, |Entry { fetches, .. }| {
@@ -213,7 +222,7 @@ impl Drop for ImageLease {
     fn drop(&mut self) {
         self.images.edit(&self.name, |entry| {
             entry.leases -= 1;
-            entry.remove_at = after(self.images.plugin.gc.image_delay);
+            entry.remove_at = after(self.delay);
         });
         self.images.lease_dropped.notify_one();
     }

@@ -42,6 +42,8 @@ pub enum DrainBlocker {
     VolumeMoving,
     /// The allocation has stopped, and its sticky disk has yet to reach its replacement.
     DiskMoving,
+    /// The replacement's node has yet to get its images.
+    AwaitsImages,
 }
 
 /// The text follows "It", or an allocation's name.
@@ -58,6 +60,7 @@ impl fmt::Display for DrainBlocker {
             Self::Disconnected => f.write_str("may be running still, until `drover alloc stop` gives it up"),
             Self::VolumeMoving => f.write_str("waits for its volume to be copied to another node"),
             Self::DiskMoving => f.write_str("has stopped, and its disk has yet to reach its replacement"),
+            Self::AwaitsImages => f.write_str("keeps running until another node has its images"),
             Self::SchedulerPaused => f.write_str("stays, since the scheduler is paused"),
         }
     }

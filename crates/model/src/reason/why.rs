@@ -280,9 +280,11 @@ impl GroupWhy {
         self.running + self.succeeded >= self.wanted && self.outdated == 0
     }
 
-    /// Whether an allocation runs without something that its job asks for.
+    /// Whether an allocation runs without something that its job asks for, or its replacement cannot get an image.
     pub fn is_degraded(&self) -> bool {
-        self.unregistered > 0 || self.with_stale_templates > 0
+        let lacks_an_image =
+            self.allocs.iter().flat_map(|alloc| &alloc.prefetch).any(|fetch| fetch.status.is_failure());
+        self.unregistered > 0 || self.with_stale_templates > 0 || lacks_an_image
     }
 
     /// What follows the group's name, as in `is running: 2 of 2 copies.`

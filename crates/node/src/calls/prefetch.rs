@@ -41,9 +41,7 @@ pub(super) async fn run(config: &CallConfig, assignment: Assignment, replies: &m
 
 async fn fetch(task: TaskRef, replaced: Option<&AllocRef>) -> Result<(), PrefetchError> {
     // If the allocation that is replaced runs here and reads the same inputs, it has the task's credentials.
-    let old = replaced.and_then(|replaced| replaced.group().task(&task.name));
-    let has_inputs =
-        old.zip(task.spec()).is_some_and(|(old, new)| old.templates == new.templates && old.secrets == new.secrets);
+    let has_inputs = replaced.is_some_and(|replaced| renders_alike(replaced, &task));
     let prepared = blocking(move || {
         let env = if has_inputs { task.env() } else { task.env_without_templates() };
         task.driver().ok().zip(env.and_then(|env| env.prefetch_request(has_inputs)).ok())
@@ -53,4 +51,12 @@ async fn fetch(task: TaskRef, replaced: Option<&AllocRef>) -> Result<(), Prefetc
         // The task's start reports what is wrong with its environment.
         None => Ok(()),
     }
+}
+
+/// Whether the new version of a task has the old one's templates and secrets, and the variables that those can read.
+fn renders_alike(replaced: &AllocRef, task: &TaskRef) -> bool {
+    let Some((old, new)) = replaced.group().task(&task.name).zip(task.spec()) else { return false };
+    (&old.templates, &old.secrets, &old.env, &old.meta) == (&new.templates, &new.secrets, &new.env, &new.meta)
+        && replaced.group().meta == task.alloc.group().meta
+        && replaced.job.meta == task.alloc.job.meta
 }

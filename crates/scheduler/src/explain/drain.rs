@@ -106,6 +106,9 @@ impl<'a> DrainBlockers<'a> {
                 self.of_services
             }
             (JobKind::Batch | JobKind::Sysbatch, _) => DrainBlocker::Finishing,
+            (JobKind::Service, _) if self.ctx.record.backlog.prefetch_of(alloc.id).is_some() => {
+                DrainBlocker::AwaitsImages
+            }
             (JobKind::Service, _) => self.of_services,
         })
     }

@@ -4,7 +4,7 @@
 
 use drover_model::Format;
 use drover_model::alloc::{Alloc, StopCause};
-use drover_model::prefetch::{Prefetch, PrefetchStatus};
+use drover_model::prefetch::{OTHER_NODES_MAX, Prefetch, PrefetchStatus};
 use drover_model::version::Revision;
 
 use super::{Choice, PlacementRequest, Placer, Purpose};
@@ -12,8 +12,6 @@ use crate::cluster::{NodeSet, Slot};
 
 /// A job's record holds its prefetches, so they are few. Further replacements wait for these to end.
 const PREFETCHES_MAX: usize = 250;
-/// How many nodes are tried for an image that each of them is refused.
-const REFUSALS_MAX: usize = 8;
 
 impl<'a> Placer<'a, '_, '_> {
     /// The running allocation that `request` would stop, with its replacement's version, if that has images.
@@ -30,18 +28,22 @@ impl<'a> Placer<'a, '_, '_> {
         self.ctx.record.backlog.prefetch_of(alloc.id).filter(|prefetch| prefetch.revision == revision)
     }
 
-    /// The node that has been asked for the images, or another one if that was refused them.
+    /// The node that has been asked for the images, or another one if that has failed to get them.
     pub(super) fn choose_prefetching(&self, request: &PlacementRequest, among: &NodeSet) -> Option<Choice<'a>> {
         let prefetch = self.ordered(request)?;
         let cluster = &*self.builder.cluster;
-        if prefetch.is_refused() && prefetch.refused_on.len() < REFUSALS_MAX && !self.sticky {
+        let fitting = |node| cluster.slot(node).filter(|&slot| among.contains(slot) && self.has_capacity(slot));
+        if prefetch.needs_another_node() && !self.sticky {
             let mut untried = among.clone();
-            untried.difference_with(&cluster.set_of(prefetch.refused_on.iter().copied().chain([prefetch.node])));
-            if let Some(choice) = self.choose_free(&untried) {
+            untried.difference_with(&cluster.set_of(prefetch.failed_on.iter().copied().chain([prefetch.node])));
+            // If all fail, the registry is at fault, and the node that was the best choice waits for it.
+            let first = || prefetch.failed_on.first().copied().and_then(fitting).map(Choice::from);
+            let other = self.choose_free(&untried).filter(|_| prefetch.failed_on.len() < OTHER_NODES_MAX);
+            if let Some(choice) = other.or_else(first) {
                 return Some(choice);
             }
         }
-        cluster.slot(prefetch.node).filter(|&slot| among.contains(slot) && self.has_capacity(slot)).map(Choice::from)
+        fitting(prefetch.node).map(Choice::from)
     }
 
     /// The prefetch that must end before `request` is placed at `slot`, if one must.
@@ -49,14 +51,17 @@ impl<'a> Placer<'a, '_, '_> {
         let (alloc, revision) = self.protected(request)?;
         let node = self.builder.cluster.row(slot).id;
         self.ctx.state.node(node).filter(|node| node.info.format() >= Format::Three)?;
-        let refused_on = match self.ordered(request) {
-            Some(same) if same.node == node => return (same.status != PrefetchStatus::Done).then(|| same.clone()),
-            Some(other) if other.is_refused() && other.refused_on.len() < REFUSALS_MAX => {
-                other.refused_on.iter().copied().chain([other.node]).collect()
+        let ordered = self.ordered(request);
+        let failed_on = match ordered {
+            Some(failed) if failed.needs_another_node() => {
+                failed.failed_on.iter().copied().chain([failed.node]).collect()
             }
+            Some(same) if same.node == node => same.failed_on.clone(),
             _ => Vec::new(),
         };
-        Some(Prefetch { alloc: alloc.id, revision, node, status: PrefetchStatus::Pending, refused_on })
+        let status =
+            ordered.filter(|same| same.node == node).map_or(PrefetchStatus::Pending, |same| same.status.clone());
+        (status != PrefetchStatus::Done).then_some(Prefetch { alloc: alloc.id, revision, node, status, failed_on })
     }
 
     /// Orders a prefetch in place of a placement. The replacement counts at `slot`, so that the next ones spread out.

@@ -55,7 +55,10 @@ fn a_rollout_takes_each_step_only_once_the_node_has_the_image() {
     world.submit(&web(2, "app:2"));
     assert_eq!((world.take_actions(), world.prefetching()), (vec![], "a".into()));
 
-    world.answer(PrefetchStatus::Failing("the registry is away".into()));
+    for next in ["b", "a", "a"] {
+        world.answer(PrefetchStatus::Failing("the registry is away".into()));
+        assert_eq!(world.prefetching(), next);
+    }
     world.new_leader();
     assert_eq!(world.take_actions(), [""; 0]);
     assert!(
@@ -103,4 +106,40 @@ fn a_drain_tries_another_node_when_one_is_refused_the_image_or_goes_down() {
     assert!(last != "c" && world.take_actions().is_empty());
     world.answer(PrefetchStatus::Done);
     assert_eq!(world.nodes_of("web"), last);
+}
+
+#[test]
+fn one_node_that_cannot_get_the_image_neither_fails_nor_holds_up_a_rollout() {
+    for failure in [PrefetchStatus::Refused("unauthorized".into()), PrefetchStatus::Failing("no route".into())] {
+        let mut world = stable(&["a", "b"], &web(1, "app:1"));
+        world.submit(&web(1, "app:2"));
+        world.answer(failure);
+        world.answer(PrefetchStatus::Done);
+        world.wait(10);
+        assert_eq!((world.nodes_of("web"), world.record("web").current.number), ("b".into(), 1));
+    }
+}
+
+#[test]
+fn a_refusal_is_final_once_eight_other_nodes_have_had_it() {
+    let names: Vec<_> = (0..20).map(|number| format!("n{number}")).collect();
+    let mut world = stable(&Vec::from_iter(names.iter().map(String::as_str)), &web(1, "app:1"));
+    world.submit(&web(1, "app:typo"));
+    for _ in 0..10 {
+        assert_eq!(world.record("web").current.number, 1);
+        world.answer(PrefetchStatus::Refused("manifest unknown".into()));
+    }
+    assert_eq!(world.record("web").current.number, 2);
+}
+
+#[test]
+fn a_drain_that_waits_for_an_image_says_so() {
+    let mut world = stable(&["a", "b"], &web(1, "app:1"));
+    world.start_drain("a");
+    world.answer(PrefetchStatus::Refused("manifest unknown".into()));
+    let why = world.why("web");
+    assert!(
+        why.contains("keeps running until another node has its images") && why.contains("manifest unknown"),
+        "{why}"
+    );
 }

@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use crate::support::docker::{AWAIT_GO, DockerNode, PASSWORD, docker, docker_task, has_image};
 use crate::support::jobs::{await_alloc, run_batch_in, task_events};
-use crate::support::jobspec::{NO_RETRIES, job, renamed, task};
+use crate::support::jobspec::{NO_RETRIES, env_template, job, renamed, task};
 use crate::support::until;
 
 const PROMPT_GC: &str = "gc { image_delay = \"1ms\" }";
@@ -74,6 +74,40 @@ fn a_mistyped_tag_fails_its_deployment_and_stops_nothing() {
     node.cluster.live().await_json("/v1/job/j/deployment", reverted);
     assert_eq!(node.cluster.allocs("j").len(), 1);
     assert_eq!((await_alloc(&node.cluster, "running"), node.containers()), before);
+}
+
+#[test]
+#[ignore = "needs Docker, busybox-static and docker-registry"]
+fn a_prefetched_image_stays_until_its_task_starts() {
+    let node = DockerNode::new(PROMPT_GC);
+    let (registry, image) = node.publish();
+    let slow_to_stop = format!("trap '' TERM; {AWAIT_GO}");
+    node.cluster.run_job(&job("service", &[&node.task(&slow_to_stop, "", "kill_timeout = \"10m\"")]));
+    let old = await_alloc(&node.cluster, "running");
+    node.cluster.run_job(&job("service", &[&docker_task("t", &image, AWAIT_GO, &auth(PASSWORD), "")]));
+    await_alloc(&node.cluster, "pending");
+    drop(registry);
+    node.go(&old);
+    await_alloc(&node.cluster, "complete");
+    await_alloc(&node.cluster, "running");
+}
+
+#[test]
+#[ignore = "needs Docker, busybox-static and docker-registry"]
+fn an_image_that_a_template_names_is_not_prefetched_by_its_old_name() {
+    let node = DockerNode::new("");
+    let (registry, image) = node.publish();
+    let release = |image: &str, config: &str| {
+        let named = format!("meta {{ image = {image:?} }}\n{}", env_template("IMAGE={{ env \"NOMAD_META_image\" }}"));
+        let task = docker_task("t", "${IMAGE}", AWAIT_GO, config, &format!("{named}kill_timeout = \"1ms\""));
+        node.cluster.write("j.hcl", &job("service", &["update { min_healthy_time = \"100ms\" }", &task]));
+        node.cluster.cli(&["job", "run", "j.hcl"]).ok();
+    };
+    let config = format!("force_pull = true\n{}", auth(PASSWORD));
+    release(&image, &config);
+    drop(registry);
+    let (_registry, other) = node.publish();
+    release(&other, &config);
 }
 
 #[test]
