@@ -99,7 +99,8 @@ pub(crate) fn is_same_site(from: &Url, to: &Url) -> bool {
 
 /// `user` or `user:password`, unescaped.
 pub(crate) fn user_info(url: &Url) -> Option<String> {
-    Some(unescape(&url[Position::BeforeUsername..Position::AfterPassword])).filter(|text| !text.is_empty())
+    let password = url.password().map(|password| format!(":{password}")).unwrap_or_default();
+    Some(unescape(&format!("{}{password}", url.username()))).filter(|text| !text.is_empty())
 }
 
 pub(crate) fn basic_authorization(url: &Url) -> Option<String> {
